@@ -12,7 +12,7 @@ from apportion import dag
 from apportion.evaluation.intervals import paired_gain
 
 PACKERS = ["tuned:tetris", "tuned:graphene", "tuned"]
-EPISODES = 30
+EPISODES = 200
 
 
 def cases(data: Path) -> dict:

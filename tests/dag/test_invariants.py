@@ -98,7 +98,7 @@ def test_no_task_starts_before_its_parents_end_or_above_its_jobs_limit():
             plan = policy.decide(now)
             for job in now.jobs:
                 assert job.running <= allowed.get(job.id, 0)
-                limits = [limit for each, limit, _, _ in plan if each.job == job.id]
+                limits = [limit for each, limit, *_ in plan if each.job == job.id]
                 allowed[job.id] = max([job.running, *limits])
                 for each in job.stages:
                     children = [job.stages[child] for child in each.children]

@@ -52,11 +52,33 @@ def test_the_smallest_class_is_used_first_unless_the_policy_picks_another():
         ({"classes": [2]}, "classes must be"),
         ({"hosts": []}, "hosts must be"),
         ({"classes": [0]}, "stalled"),
+        ({"reserve": -1}, "reserve must be"),
+        ({"reserve": 10**30}, "stalled"),
     ],
 )
 def test_an_impossible_place_is_an_error(where, message):
     with pytest.raises(PolicyError, match=message):
         run({"a": [stage(1, 1) | LARGE]}, [(0, "a")], only(**where), executors=["1x1gb", "1x4gb"])
+
+
+@pytest.mark.parametrize(("slots", "wait_s"), [(False, 190), (True, 90)])
+def test_a_reserve_spares_a_short_job_the_wait_for_long_tasks(slots, wait_s):
+    profiles = {"long": [stage(6, 100_000) | SMALL], "short": [stage(1, 1000) | LARGE]}
+    case, system = (profiles, [(0, "long"), (10, "short")]), {"executors": ["1x1gb", "2x4gb"]}
+    rule = "shortest-first:min_limit=3"
+    assert run(*case, rule, {"slots": slots}, **system).jct_s[1] == wait_s + 1
+    episode = run(*case, f"{rule},reserve=1,large_job_s=5", {"slots": slots}, **system)
+    # The long job has two executors throughout, and so three waves.
+    assert episode.jct_s.tolist() == [300, 1]
+    assert set(episode.decisions().select("job", "reserve").rows()) == {(0, 1), (1, 0)}
+
+
+def test_a_rule_never_reserves_a_whole_class_and_one_class_has_no_reserve():
+    case = {"a": [stage(4, 1000) | LARGE]}, [(0, "a")]
+    assert run(*case, "shortest-first:reserve=9", executors=["1x1gb", "2x4gb"]).jct_s == [4]
+    assert run(*case, "shortest-first:reserve=9", executors=2).jct_s == [2]
+    with pytest.raises(PolicyError, match="needs several executor classes"):
+        run(*case, only(reserve=1), executors=2)
 
 
 def test_moving_is_paid_once_for_each_job_that_an_executor_enters():
@@ -77,6 +99,14 @@ def test_tetris_starts_with_the_best_match_and_graphene_with_the_longest():
         for rule in ("tetris", "graphene")
     ]
     assert firsts == ["1", "0"]
+
+
+@pytest.mark.parametrize("rule", ["shortest-first", "heft", "tetris", "graphene"])
+def test_a_jobs_other_stages_follow_in_the_rules_own_order(rule):
+    sizes = [1, 3, 2, 4]
+    profiles = {"a": [stage(1, 1000 * size) | {"memory_gb": size} for size in sizes]}
+    plans = run(profiles, [(0, "a")], rule, executors=["1x4gb", "1x8gb"]).decisions()
+    assert plans.filter(plan=0)["stage"].to_list() == ["3", "1", "2", "0"]
 
 
 def shuffle(parent_tasks, **child):

@@ -36,7 +36,9 @@ STAGE = record(
     submitted_s=np.float64,  # infinite until its parents have finished and its delay has passed
     task_s=np.float64,  # as far as the policy knows
 )
-DECISION = record(stage=np.int64, limit=np.int64, classes=np.int64, hosts=np.int64)
+DECISION = record(
+    stage=np.int64, limit=np.int64, classes=np.int64, hosts=np.int64, reserve=np.int64
+)
 
 
 class Board(NamedTuple):
@@ -152,4 +154,5 @@ def add_decision(plan: Array, count: int, stage: int, limit: int) -> int:
     plan[count].stage = stage
     plan[count].limit = limit
     plan[count].classes = plan[count].hosts = ANY
+    plan[count].reserve = 0
     return count + 1

@@ -6,7 +6,7 @@ left for it. Inside the job it starts on the first stage listed that is runnable
 
 from apportion.dag.board import NONE, executors_of, is_runnable
 from apportion.dag.detours import misses_its_stage
-from apportion.dag.executors import join_stage, park, send, take_idle, take_pooled
+from apportion.dag.executors import join_stage, park, rest, send, take_idle, take_pooled
 from apportion.dag.greedy import deal_out
 from apportion.dag.state import State
 from apportion.kernels.compiler import kernel
@@ -59,6 +59,7 @@ def offer(state: State, executor: int, left_stage: int) -> None:
             if taker != job:
                 send(state, executor, taker)
                 return
+    rest(state, executor)
     park(state, executor)
 
 
@@ -161,5 +162,6 @@ def _log_plan(state: State) -> None:
             logged.time_s, logged.plan = state.board.status[0].time_s, clock.plans
             logged.stage, logged.limit = state.plan[decision].stage, state.plan[decision].limit
             logged.classes, logged.hosts = state.plan[decision].classes, state.plan[decision].hosts
+            logged.reserve = state.plan[decision].reserve
             clock.logged += 1
     clock.plans += 1

@@ -31,10 +31,12 @@ class Recordings(NamedTuple):
 def find_level(recordings: Recordings, stage: int, executors: int) -> tuple[int, float]:
     """The stage's level at or below `executors`, and the chance of using the next one instead."""
     level, last = recordings.first_level[stage], recordings.first_level[stage + 1] - 1
-    while level < last and recordings.levels[level + 1] <= executors:
+    if level == last or executors >= recordings.levels[last]:
+        return last, 0.0
+    while recordings.levels[level + 1] <= executors:
         level += 1
     low = recordings.levels[level]
-    if level == last or executors <= low:
+    if executors <= low:
         return level, 0.0
     fraction = (executors - low) / (recordings.levels[level + 1] - low)
     return level, 1.0 - fraction if recordings.inverted else fraction

@@ -89,7 +89,6 @@ def _wake(state: State, executor: int) -> None:
     if next_stage == number != NONE:
         launch_task(state, executor, number, REST, 0.0)
         return
-    schedule(state.events, executor, NEVER)
     if number == NONE:
         state.board.jobs[own.job].moving -= 1
     else:

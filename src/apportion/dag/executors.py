@@ -5,9 +5,15 @@ from apportion.dag.durations import FIRST, FRESH, REST, draw_duration, find_leve
 from apportion.dag.placing import place_task
 from apportion.dag.state import State
 from apportion.kernels.compiler import kernel
-from apportion.kernels.events import schedule
+from apportion.kernels.events import NEVER, schedule
 
 _NOT_DRAWN = -1.0
+
+
+@kernel
+def rest(state: State, executor: int) -> None:
+    """Clear the event that woke it. One that goes on saves this: its next event replaces that."""
+    schedule(state.events, executor, NEVER)
 
 
 @kernel

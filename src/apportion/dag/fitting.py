@@ -5,11 +5,15 @@ import numpy as np
 from apportion.dag.board import ANY, Board, add_decision, has, is_runnable
 from apportion.dag.catalogue import Catalogue
 from apportion.kernels.compiler import Array, Record, kernel
+from apportion.kernels.sorting import sort_by
 
 
 @kernel
-def add_siblings(board: Board, plan: Array, count: int) -> int:
-    """Follow each decision with its job's other runnable stages, which may fit what it does not."""
+def add_siblings(board: Board, plan: Array, count: int, stage_keys: Array) -> int:
+    """Follow each decision with its job's other runnable stages, which may fit what it does not.
+
+    They go by rising key.
+    """
     total = count
     for rank in range(count):
         named = plan[rank].stage
@@ -19,10 +23,11 @@ def add_siblings(board: Board, plan: Array, count: int) -> int:
     end = total
     for rank in range(count - 1, -1, -1):
         named, limit = plan[rank].stage, plan[rank].limit
-        job = board.jobs[board.stages[named].job]
+        job, after = board.jobs[board.stages[named].job], end
         for number in range(job.end_stage - 1, job.first_stage - 1, -1):
             if number != named and is_runnable(board.stages[number]):
                 end = add_decision(plan, end - 1, number, limit) - 1
+        sort_by(stage_keys, after - end, plan["stage"][end:after])
         end = add_decision(plan, end - 1, named, limit) - 1
     return total
 
@@ -36,6 +41,14 @@ def smallest_classes(catalogue: Catalogue, stage: Record, headroom: float) -> in
             chosen |= 1 << size
             taken += 1
     return chosen
+
+
+@kernel
+def possible_reserve(catalogue: Catalogue, wanted: float) -> int:
+    """Never all of the largest class, which may be the only one that a stage fits."""
+    if len(catalogue.classes) == 1:
+        return 0
+    return int(min(max(wanted, 0.0), catalogue.classes[-1].count - 1))
 
 
 @kernel

@@ -6,7 +6,7 @@ its limit. None waits inside a job. The Spark plugin applies the same rule to a 
 
 from apportion.dag.board import NONE, is_runnable
 from apportion.dag.durations import FIRST, FRESH, REST
-from apportion.dag.executors import enter_stage, launch_task, pool, take_pooled
+from apportion.dag.executors import enter_stage, launch_task, pool, rest, take_pooled
 from apportion.dag.placing import shelve, suits, take_suitable
 from apportion.dag.state import State
 from apportion.kernels.compiler import kernel
@@ -42,10 +42,12 @@ def pass_on(state: State, executor: int, stage: int) -> None:
     """Give an executor that has left its stage to `stage`. The next plan deals out any other."""
     if stage != NONE and not state.clock[0].plan_is_stale:
         _start(state, executor, stage)
-    elif state.catalogue.is_placed:
-        shelve(state, executor)
     else:
-        pool(state, executor)
+        rest(state, executor)
+        if state.catalogue.is_placed:
+            shelve(state, executor)
+        else:
+            pool(state, executor)
     if state.catalogue.is_placed and not state.clock[0].plan_is_stale:
         # Its job is now under its limit, and a free executor of another kind may suit it.
         deal_out(state)

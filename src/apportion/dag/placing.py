@@ -3,6 +3,7 @@
 import numpy as np
 
 from apportion.dag.board import NONE, has
+from apportion.dag.fitting import free_of_class
 from apportion.dag.state import State
 from apportion.kernels.compiler import Record, kernel
 
@@ -11,9 +12,20 @@ _LEAST_COMPUTING = 0.1  # of a recorded duration, however much of it was transfe
 
 @kernel
 def suits(state: State, executor: int, decision: Record) -> bool:
-    own, kind = state.executors[executor], state.board.stages[decision.stage].kind
-    classes = decision.classes & state.catalogue.stages[kind].classes
+    """Whether the decision would take an executor that has just ended a task."""
+    own = state.executors[executor]
+    classes = _usable_classes(state, decision, 1)
     return has(classes, own.executor_class) and has(decision.hosts, own.host)
+
+
+@kernel
+def _usable_classes(state: State, decision: Record, unshelved: int) -> int:
+    """`unshelved` counts executors that are free, but not yet in `board.free`."""
+    classes: int = state.catalogue.stages[state.board.stages[decision.stage].kind].classes
+    largest = len(state.catalogue.classes) - 1
+    if decision.reserve > 0 and free_of_class(state.board, largest) + unshelved <= decision.reserve:
+        classes &= ~(1 << largest)
+    return int(classes & decision.classes)
 
 
 @kernel
@@ -34,7 +46,7 @@ def take_suitable(state: State, decision: Record) -> int:
     its freest host. Where the input lies plays no part: that is for the policy to weigh.
     """
     stage, free = state.board.stages[decision.stage], state.board.free
-    classes = decision.classes & state.catalogue.stages[stage.kind].classes
+    classes = _usable_classes(state, decision, 0)
     best_class = best_host = NONE
     for size in range(free.shape[0]):
         for host in range(free.shape[1] if has(classes, size) else 0):

@@ -43,8 +43,8 @@ class CompiledPolicy(ABC):
         count = self._planner(snapshot.cluster, board)(board, plan)
         stages = [stage for job in snapshot.jobs for stage in job.stages]
         return [
-            Decision(stages[stage], limit, members_of(classes), members_of(hosts))
-            for stage, limit, classes, hosts in plan[:count].tolist()
+            Decision(stages[stage], limit, members_of(classes), members_of(hosts), reserve)
+            for stage, limit, classes, hosts, reserve in plan[:count].tolist()
         ]
 
 
@@ -118,10 +118,10 @@ def snapshot_of(cluster: Cluster, board: Board) -> Snapshot:
 def _ask(policy: Policy, cluster: Cluster, board: Board, plan: Array) -> int:
     """Write a Python policy's plan, checked so that a kernel can trust it. Returns its length."""
     decisions = checked_decisions(policy, snapshot_of(cluster, board), len(plan))
-    for rank, (stage, limit, classes, hosts) in enumerate(decisions):
+    for rank, (stage, limit, classes, hosts, reserve) in enumerate(decisions):
         first_stage = int(board.jobs["first_stage"][stage.job])
-        limit = min(limit, cluster.executors)
-        plan[rank] = first_stage + stage.index, limit, set_of(classes), set_of(hosts)
+        limit, reserve = min(limit, cluster.executors), min(reserve, cluster.executors)
+        plan[rank] = first_stage + stage.index, limit, set_of(classes), set_of(hosts), reserve
     return len(decisions)
 
 
@@ -150,13 +150,17 @@ def _fault(
     decision: object, present: dict[int, tuple[StageView, ...]], cluster: Cluster
 ) -> str | None:
     match decision:
-        case (StageView(job=int(job), index=int(index)), limit, *where) if len(where) <= 2:
+        case (StageView(job=int(job), index=int(index)), limit, *where) if len(where) <= 3:
             if job not in present or not 0 <= index < len(present[job]):
                 return f"job {job} with a stage {index} is not in this snapshot"
             if present[job][index].unlaunched == 0:
                 return f"stage {index} of job {job} has no unlaunched task"
-            if not isinstance(limit, Integral) or int(limit) < 0:
-                return f"the limit must be a whole number, 0 or more, not {limit!r:.60}"
+            reserve = where[2] if len(where) > 2 else 0
+            for name, number in (("limit", limit), ("reserve", reserve)):
+                if not isinstance(number, Integral) or int(number) < 0:
+                    return f"the {name} must be a whole number, 0 or more, not {number!r:.60}"
+            if reserve and len(cluster.classes) == 1:
+                return "a reserve needs several executor classes; on one, lower the limit"
             counts = {"classes": len(cluster.classes), "hosts": cluster.hosts}
             for (name, count), chosen in zip(counts.items(), where, strict=False):
                 if chosen is not None and not _is_choice(chosen, count):

@@ -18,7 +18,13 @@ from apportion.dag.board import (
 )
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.engine import NEEDS_PLAN, NO_NEW_PLAN, advance
-from apportion.dag.fitting import add_siblings, hosts_worth_using, keep_possible, smallest_classes
+from apportion.dag.fitting import (
+    add_siblings,
+    hosts_worth_using,
+    keep_possible,
+    possible_reserve,
+    smallest_classes,
+)
 from apportion.dag.packing import alignment, trouble
 from apportion.dag.state import State
 from apportion.kernels.compiler import Array, Record, entry, kernel, record
@@ -49,6 +55,8 @@ SETTINGS = record(
     urgency=np.float64,
     headroom=np.float64,
     patience=np.float64,
+    reserve=np.float64,
+    large_job_s=np.float64,
 )
 
 
@@ -61,36 +69,42 @@ class CompiledRule(NamedTuple):
     limits: Array
     order: Array
     chosen: Array
+    stage_keys: Array
 
 
-def compile_rule(settings: dict[str, float], jobs: int) -> CompiledRule:
+def compile_rule(settings: dict[str, float], jobs: int, stages: int) -> CompiledRule:
     packed = np.zeros(1, SETTINGS)
     packed["scale"] = packed["headroom"] = packed["patience"] = np.inf
     for name, value in settings.items():
         packed[name] = value
     waiting, limits, order, chosen = np.zeros((4, jobs), np.int64)
-    return CompiledRule(packed, waiting, np.zeros(jobs), limits, order, chosen)
+    return CompiledRule(packed, waiting, np.zeros(jobs), limits, order, chosen, np.zeros(stages))
 
 
 @entry
 def run_rule(state: State, rule: CompiledRule) -> int:
-    outcome = advance(state, NO_NEW_PLAN)
-    while outcome == NEEDS_PLAN:
-        outcome = advance(state, plan_by_rule(state.catalogue, state.board, rule, state.plan))
-    return outcome
+    decisions = int(np.int64(NO_NEW_PLAN))  # A literal would compile `advance` a second time.
+    while True:
+        outcome = advance(state, decisions)
+        if outcome != NEEDS_PLAN:
+            return outcome
+        decisions = plan_by_rule(state.catalogue, state.board, rule, state.plan)
 
 
 @entry
 def plan_by_rule(catalogue: Catalogue, board: Board, rule: CompiledRule, plan: Array) -> int:
     count = _choose_stages(catalogue, board, rule, plan)
     if catalogue.is_placed:
-        count, settings = add_siblings(board, plan, count), rule.settings[0]
+        count, settings = add_siblings(board, plan, count, rule.stage_keys), rule.settings[0]
         for rank in range(count):
             number = plan[rank].stage
             plan[rank].classes = smallest_classes(
                 catalogue, board.stages[number], settings.headroom
             )
             plan[rank].hosts = hosts_worth_using(catalogue, board, number, settings.patience)
+            job = board.jobs[board.stages[number].job]
+            if catalogue.profiles[job.profile].work_s > settings.large_job_s:
+                plan[rank].reserve = possible_reserve(catalogue, settings.reserve)
             keep_possible(catalogue, plan[rank])
     return count
 
@@ -192,7 +206,7 @@ def _by_shares(
     for index in range(jobs):
         share = min(settings.scale * (rule.keys[index] / total), 1.0)
         rule.limits[index] = math.ceil(catalogue.executors * share)
-        rule.chosen[index], score = _best_packed(catalogue, board, settings, rule.waiting[index])
+        rule.chosen[index], score = _best_packed(catalogue, board, rule, rule.waiting[index])
         rule.keys[index] = -settings.urgency * score
     order_by(rule.keys, jobs, rule.order)
     for rank in range(jobs):
@@ -202,17 +216,18 @@ def _by_shares(
 
 @kernel
 def _best_packed(
-    catalogue: Catalogue, board: Board, settings: Record, number: int
+    catalogue: Catalogue, board: Board, rule: CompiledRule, number: int
 ) -> tuple[int, float]:
     """The job's stage and its score. For a rule that does not pack, its most critical stage."""
-    job = board.jobs[number]
-    best, best_score = most_critical_stage(catalogue, board, job, 1.0), 0.0
+    job, settings = board.jobs[number], rule.settings[0]
+    best, best_score = most_critical_stage(catalogue, board, job, 1.0, rule.stage_keys), 0.0
     for candidate in range(job.first_stage, job.end_stage):
         stage = board.stages[candidate]
         if settings.kind in (TETRIS, GRAPHENE) and is_runnable(stage):
             score = alignment(catalogue, board, stage, settings.cpu_weight)
             if settings.kind == GRAPHENE:
                 score += 100 * trouble(catalogue, board, stage, settings.long, settings.hard)
+            rule.stage_keys[candidate] = -score
             if score > best_score:
                 best, best_score = candidate, score
     return best, best_score
@@ -242,7 +257,7 @@ def _shortest_first(
     order_by(rule.keys, jobs, rule.order)
     for rank in range(jobs):
         job = board.jobs[rule.waiting[rule.order[rank]]]
-        stage = most_critical_stage(catalogue, board, job, settings.stage_weight)
+        stage = most_critical_stage(catalogue, board, job, settings.stage_weight, rule.stage_keys)
         add_decision(plan, rank, stage, rule.limits[rule.order[rank]])
     return jobs
 
@@ -281,13 +296,19 @@ def _first_stage(catalogue: Catalogue, board: Board, job: Record) -> int:
 
 
 @kernel
-def most_critical_stage(catalogue: Catalogue, board: Board, job: Record, own_weight: float) -> int:
-    """The runnable stage with the heaviest path, where its own work counts `own_weight` times."""
+def most_critical_stage(
+    catalogue: Catalogue, board: Board, job: Record, own_weight: float, stage_keys: Array
+) -> int:
+    """The runnable stage with the heaviest path, where its own work counts `own_weight` times.
+
+    Each stage's key is left at minus its path.
+    """
     best, best_s = _first_stage(catalogue, board, job), -np.inf
     for number in range(job.first_stage, job.end_stage):
         stage = board.stages[number]
         below_s = catalogue.stages[stage.kind].path_below_s
         path_s = below_s + own_weight * (stage_path_s(catalogue, stage) - below_s)
+        stage_keys[number] = -path_s
         if is_runnable(stage) and path_s > best_s:
             best, best_s = number, path_s
     return best

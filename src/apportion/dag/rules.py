@@ -23,7 +23,9 @@ class Rule(NamedRule, CompiledPolicy):
 
     def _compile(self, board: Board) -> rule_kernels.CompiledRule:
         settings = self.model_dump(exclude_none=True)
-        return rule_kernels.compile_rule({"kind": self._kind} | settings, len(board.jobs))
+        return rule_kernels.compile_rule(
+            {"kind": self._kind} | settings, len(board.jobs), len(board.stages)
+        )
 
     def _planner(self, cluster: Cluster, board: Board) -> Planner:
         rule = self._compile(board)
@@ -144,6 +146,9 @@ class ShortestFirst(_Placing):
     stickiness: Exponent = 0.0
     stage_weight: Exponent = 1.0
     """How much a stage's own work counts in its path, when the job's next stage is chosen."""
+    reserve: Annotated[float, Field(ge=0)] = 0.0
+    """How many of the largest class a job leaves free, if its size is above `large_job_s`."""
+    large_job_s: Annotated[float, Field(ge=0)] = 0.0
 
 
 class Random(Rule):

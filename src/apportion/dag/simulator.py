@@ -127,6 +127,7 @@ class Episode:
                 "limit": log["limit"],
                 "classes": listed(log["classes"]),
                 "hosts": listed(log["hosts"]),
+                "reserve": log["reserve"],
             }
         )
 

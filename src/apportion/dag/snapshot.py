@@ -99,6 +99,8 @@ class Decision(NamedTuple):
     """Use only these executor classes. By default any that fits, the smallest first."""
     hosts: Collection[int] | None = None
     """Use only these hosts."""
+    reserve: int = 0
+    """Where there are several classes, leave this many of the largest free for other work."""
 
 
 @dataclass(frozen=True)

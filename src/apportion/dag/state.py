@@ -67,6 +67,7 @@ LOGGED = record(
     limit=np.int64,
     classes=np.int64,
     hosts=np.int64,
+    reserve=np.int64,
 )
 
 _LOG_CHUNK = 1 << 16

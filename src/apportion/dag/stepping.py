@@ -53,6 +53,7 @@ class Desk(NamedTuple):
     limits: Array
     waiting: Array
     keys: Array
+    stage_keys: Array
     order: Array
     rows: Array
     nodes: Array
@@ -74,6 +75,7 @@ def new_desk(state: State, weights: Array, *, rows: int) -> Desk:
         limits=np.full(jobs, catalogue.executors),
         waiting=waiting,
         keys=np.zeros(jobs),
+        stage_keys=np.zeros(len(state.stages)),
         order=order,
         rows=np.zeros((rows, ROW_WIDTH), np.float32),
         nodes=np.zeros((stages, NODE_WIDTH), np.float32),
@@ -98,7 +100,8 @@ def step(state: State, desk: Desk, choice: int, limit: int) -> tuple[int, float,
 def _write_plan(state: State, desk: Desk, choice: int, limit: int) -> int:
     board, tally, named = state.board, desk.tally[0], NONE
     if 0 <= choice < min(len(desk.rows), tally.jobs):
-        named = most_critical_stage(state.catalogue, board, board.jobs[desk.waiting[choice]], 1.0)
+        job = board.jobs[desk.waiting[choice]]
+        named = most_critical_stage(state.catalogue, board, job, 1.0, desk.stage_keys)
     elif 0 <= choice < tally.nodes and desk.nodes[choice, 0]:
         named = desk.stage_of_node[choice]
     if named != NONE:
@@ -109,12 +112,16 @@ def _write_plan(state: State, desk: Desk, choice: int, limit: int) -> int:
         desk.keys[index] = -desk.chosen_at[desk.waiting[index]]
     order_by(desk.keys, tally.jobs, desk.order)
     for rank in range(tally.jobs):
-        job, stage = desk.waiting[desk.order[rank]], named
-        if rank > 0 or named == NONE:
-            stage = most_critical_stage(state.catalogue, board, board.jobs[job], 1.0)
-        add_decision(state.plan, rank, stage, desk.limits[job])
+        number = desk.waiting[desk.order[rank]]
+        stage = most_critical_stage(
+            state.catalogue, board, board.jobs[number], 1.0, desk.stage_keys
+        )
+        stage = named if rank == 0 and named != NONE else stage
+        add_decision(state.plan, rank, stage, desk.limits[number])
     count: int = tally.jobs
-    return add_siblings(board, state.plan, count) if state.catalogue.is_placed else count
+    if state.catalogue.is_placed:
+        count = add_siblings(board, state.plan, count, desk.stage_keys)
+    return count
 
 
 @kernel
@@ -130,7 +137,7 @@ def _observe(state: State, desk: Desk) -> None:
     for index in range(min(tally.jobs, len(desk.rows) or tally.jobs)):
         job = board.jobs[desk.waiting[index]]
         of_job = job_features(catalogue, board, job, tally.jobs, free, backlog_s)
-        best = most_critical_stage(catalogue, board, job, 1.0)
+        best = most_critical_stage(catalogue, board, job, 1.0, desk.stage_keys)
         if len(desk.rows):
             desk.rows[index, 0] = 1
             desk.rows[index, 1] = desk.chosen_at[job.id] == tally.actions > 0

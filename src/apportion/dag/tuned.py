@@ -40,6 +40,7 @@ _RANGES = {
     "graphene": _PACKING | {"long": (0.0, 1.0), "hard": (0.0, 1.0)},
 }
 _ENDLESS_LOG_PATIENCE = 6.0
+_MOST_RESERVED = 0.15
 
 
 def tune(
@@ -93,6 +94,9 @@ def _ranges(cluster: Cluster, rule: str, objective: Objective) -> dict[str, tupl
         ranges["direction"] = -3.0, 1.0
     if len(cluster.classes) > 1:
         ranges["headroom"] = 0.0, len(cluster.classes)
+        if rule == ShortestFirst.name:
+            ranges["reserve"] = 0.0, 1 + _MOST_RESERVED * cluster.classes[-1].count
+            ranges["log_large_job"] = -4.0, 2.0  # over an average job's work
     if cluster.hosts > 1 and not cluster.hide_locality:
         ranges["log_patience"] = -5.0, _ENDLESS_LOG_PATIENCE
     return ranges
@@ -106,6 +110,8 @@ def _rule(cluster: Cluster, kind: type[Rule], settings: dict[str, float]) -> Rul
             settings[bound] = cluster.executors ** settings[bound]
     if "log_scale" in settings:
         settings["scale"] = math.exp(settings.pop("log_scale"))
+    if "log_large_job" in settings:
+        settings["large_job_s"] = _typical_work_s(cluster) * math.exp(settings.pop("log_large_job"))
     if (log_patience := settings.pop("log_patience", math.inf)) < _ENDLESS_LOG_PATIENCE:
         settings["patience"] = math.exp(log_patience)
     # Rounded, so that the rule as it is printed is the rule that ran.
@@ -115,6 +121,7 @@ def _rule(cluster: Cluster, kind: type[Rule], settings: dict[str, float]) -> Rul
 def _default_position(cluster: Cluster, rule: Rule) -> dict[str, float]:
     position = dict(rule) | {
         "headroom": len(cluster.classes),
+        "log_large_job": -1.0,
         "log_patience": _ENDLESS_LOG_PATIENCE,
     }
     position["log_scale"] = math.log(position["scale"])

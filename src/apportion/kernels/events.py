@@ -41,6 +41,7 @@ def schedule(events: Array, slot: int, time: float) -> None:
     bits = np.float64(time).view(np.int64)
     one = np.uint64(1)
     node = np.uint64(len(events) // 2 + slot)
+    is_earlier = bits < events[node].time
     while True:
         events[node].time = bits
         events[node].slot = slot
@@ -48,6 +49,8 @@ def schedule(events: Array, slot: int, time: float) -> None:
             return
         sibling = events[node ^ one]
         sibling_wins = sibling.time - np.int64(node & one) < bits
+        if is_earlier & sibling_wins:
+            return  # It beat the slot's last event too, so nothing above changes.
         bits = _pick(sibling_wins, sibling.time, bits)
         slot = _pick(sibling_wins, sibling.slot, slot)
         node >>= one

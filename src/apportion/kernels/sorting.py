@@ -5,9 +5,15 @@ from apportion.kernels.compiler import Array, kernel
 
 @kernel
 def order_by(keys: Array, count: int, order: Array) -> None:
-    """Fill `order` with 0 to count - 1 by rising key, ties by index. This is Shell's sort."""
+    """Fill `order` with 0 to count - 1 by rising key, ties by index."""
     for index in range(count):
         order[index] = index
+    sort_by(keys, count, order)
+
+
+@kernel
+def sort_by(keys: Array, count: int, order: Array) -> None:
+    """The same for any `count` indexes of `keys` that `order` starts with. This is Shell's sort."""
     gap = 1
     while 9 * gap < count:
         gap = 3 * gap + 1

@@ -56,7 +56,7 @@ class Advisor:
         snapshot = Snapshot.of(cluster, time_s, (each.progress for each in outlooks.values()))
         rows = [
             (stage.job, outlooks[stage.job].stage_ids[stage.index], int(min(limit, MAX_EXECUTORS)))
-            for stage, limit, _, _ in checked_decisions(self._policy, snapshot, _MAX_DECISIONS)
+            for stage, limit, *_ in checked_decisions(self._policy, snapshot, _MAX_DECISIONS)
         ]
         self._refuse_stall(snapshot, rows, running)
         return rows

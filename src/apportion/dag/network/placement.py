@@ -1,14 +1,21 @@
-"""The network's choice of classes and hosts for a decision.
+"""The network's choice of classes, a reserve and hosts for a decision.
 
 The stage's and the job's embeddings give a weight to each feature of a class or host. Those that
-score above zero are allowed, and so is the best. With zero weights, all are.
+score above zero are allowed, and so is the best. With zero weights, all are, and none is reserved.
 """
 
 import numpy as np
 
 from apportion.dag.board import ANY, Board, has, stage_work_s
 from apportion.dag.catalogue import Catalogue
-from apportion.dag.fitting import can_run_on, free_of_class, free_on, keep_possible, nearest_host
+from apportion.dag.fitting import (
+    can_run_on,
+    free_of_class,
+    free_on,
+    keep_possible,
+    nearest_host,
+    possible_reserve,
+)
 from apportion.dag.network import layout
 from apportion.dag.network.scratch import Network
 from apportion.kernels.compiler import Array, Record, kernel
@@ -17,6 +24,8 @@ from apportion.kernels.lanes import Lanes, load, log2, padded, total
 
 _ALLOWED_AT_FIRST = 1.0
 _EMBEDDING_SCALE = 0.25
+_RESERVE_SHARE = 0.05  # of the largest class, for each unit of score
+_RESERVE_LANE = 15  # The class head's last output, which weighs no feature of a class.
 _TINY_S = 1e-9
 
 
@@ -37,6 +46,9 @@ def place(
         if len(catalogue.classes) > 1:
             weights = _weights(network, layout.CLASS_HEAD, row, index)
             decision.classes = _choose_classes(catalogue, board, network, decision, rank, weights)
+            decision.reserve = _choose_reserve(
+                catalogue, board, board.stages[decision.stage], weights
+            )
         if catalogue.hosts > 1 and catalogue.shows_locality:
             weights = _weights(network, layout.HOST_HEAD, row, index)
             decision.hosts = _choose_hosts(catalogue, board, decision, weights)
@@ -95,6 +107,14 @@ def _choose_classes(
                 best, best_score = size, score
             steps, smaller, free_smaller = steps + 1, smaller + count, free_smaller + free
     return chosen | 1 << best
+
+
+@kernel
+def _choose_reserve(catalogue: Catalogue, board: Board, stage: Record, weights: Lanes) -> int:
+    """Tasks are never preempted, so a large job's can keep every small one waiting."""
+    size = catalogue.profiles[board.jobs[stage.job].profile].work_s / catalogue.executors
+    score = weights[_RESERVE_LANE] * np.log2(1 + min(8 * size / catalogue.time_unit_s, 7.0))
+    return possible_reserve(catalogue, _RESERVE_SHARE * catalogue.classes[-1].count * score)
 
 
 @kernel

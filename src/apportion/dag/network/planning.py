@@ -32,10 +32,12 @@ from apportion.kernels.streams import gumbel
 
 @entry
 def run_network(state: State, network: Network) -> int:
-    outcome = advance(state, NO_NEW_PLAN)
-    while outcome == NEEDS_PLAN:
-        outcome = advance(state, plan_by_network(state.catalogue, state.board, network, state.plan))
-    return outcome
+    decisions = int(np.int64(NO_NEW_PLAN))
+    while True:
+        outcome = advance(state, decisions)
+        if outcome != NEEDS_PLAN:
+            return outcome
+        decisions = plan_by_network(state.catalogue, state.board, network, state.plan)
 
 
 @entry
@@ -67,7 +69,7 @@ def plan_by_network(catalogue: Catalogue, board: Board, network: Network, plan: 
     network.control[0].plans += 1
     if not catalogue.is_placed:
         return jobs
-    count = add_siblings(board, plan, jobs)
+    count = add_siblings(board, plan, jobs, network.stage_keys)
     place(catalogue, board, network, jobs, plan, count)
     return count
 
@@ -99,6 +101,7 @@ def _choose_stage(network: Network, index: int, cluster: Lanes) -> float:
                 candidate.score = network.taught_scores[candidate.stage]
             else:
                 candidate.score = stage_score(network, row, context)
+            network.stage_keys[candidate.stage] = -candidate.score
             score = candidate.score + _noise(network)
             if rows.chosen_row == NONE or score > best:
                 rows.chosen_row, best = row, score

@@ -58,6 +58,7 @@ class Network(NamedTuple):
     job_features: Array
     job_embeddings: Array
     keys: Array
+    stage_keys: Array
     order: Array
     limit_features: Array
     demand_s: Array
@@ -96,6 +97,7 @@ def new_network(
         job_features=_table(jobs),
         job_embeddings=_table(jobs),
         keys=np.empty(jobs),
+        stage_keys=np.empty(stages),
         order=np.empty(jobs, np.int64),
         limit_features=_table(LIMIT_FEATURES),
         demand_s=np.empty(len(catalogue.classes)),
