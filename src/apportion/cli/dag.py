@@ -162,9 +162,9 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Run policies on the same arrivals, and say which is best."""
+    clusters, jobs_to_run = build_scenario(context.params)
     from apportion.dag import compare_sizes
 
-    clusters, jobs_to_run = build_scenario(context.params)
     sizing = compare_sizes(
         clusters,
         jobs_to_run,

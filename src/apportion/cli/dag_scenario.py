@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -99,6 +100,16 @@ def _cluster_sizes(typed: Sequence[str] | None) -> Sequence[Hardware | None]:
 
 
 def build_scenario(flags: dict[str, Any]) -> tuple[list[Cluster], Jobs]:
+    from apportion.files import collector_paused
+
+    with collector_paused():
+        scenario = _scenario(flags)
+        # The modules and the workload last as long as the command, so no collection need scan them.
+        gc.freeze()
+    return scenario
+
+
+def _scenario(flags: dict[str, Any]) -> tuple[list[Cluster], Jobs]:
     from apportion.dag import Cluster, Traffic, read_arrivals, recorded_arrivals
 
     generating = [f"--{name}" for name in ("jobs", "gap", "load") if flags[name] is not None]

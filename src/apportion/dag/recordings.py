@@ -10,6 +10,7 @@ _DECIMA_LEVELS = (5, 10, 20, 40, 50, 60, 80, 100)
 
 def pack_recordings(workload: Workload, *, decima: bool) -> Recordings:
     durations_ms: list[float] = []
+    starts: dict[int, int] = {}  # by a pool's id, since one may stand in for several
     levels: list[int] = []
     pools: list[tuple[int, int, float]] = []
     first_level = [0]
@@ -18,9 +19,11 @@ def pack_recordings(workload: Workload, *, decima: bool) -> Recordings:
             levels.append(executors)
             for wave in (FRESH, FIRST, REST):
                 pool, extra_ms = _pool(recorded, wave, workload.warmup_ms)
-                pools.append((len(durations_ms), len(pool), extra_ms / 1000))
-                # Sorted, so that the same draw is as lucky in one pool as in another.
-                durations_ms += sorted(pool)
+                if id(pool) not in starts:
+                    starts[id(pool)] = len(durations_ms)
+                    # Sorted, so that the same draw is as lucky in one pool as in another.
+                    durations_ms += sorted(pool)
+                pools.append((starts[id(pool)], len(pool), extra_ms / 1000))
         first_level.append(len(levels))
     cold_after_ms = np.inf if workload.cold_after_ms is None else workload.cold_after_ms
     return Recordings(
@@ -30,7 +33,7 @@ def pack_recordings(workload: Workload, *, decima: bool) -> Recordings:
         first_level=np.array(first_level, np.int64),
         levels=np.array(levels, np.int64),
         pools=np.array(pools, POOL).reshape(-1, 3),
-        durations_s=np.array(durations_ms, np.float64) / 1000,
+        durations_s=np.fromiter(durations_ms, np.float64, len(durations_ms)) / 1000,
     )
 
 
@@ -38,7 +41,8 @@ def _levels(stage: Stage, decima: bool) -> dict[int, Pools]:
     recorded = stage.durations_ms
     if not decima or len(recorded) == 1:
         return recorded
-    return {level: recorded.get(level, recorded[max(recorded)]) for level in _DECIMA_LEVELS}
+    highest = recorded[max(recorded)]
+    return {level: recorded.get(level, highest) for level in _DECIMA_LEVELS}
 
 
 def _pool(pools: Pools, wave: int, warmup_ms: float) -> tuple[list[float], float]:
