@@ -10,9 +10,9 @@ from scipy.special import stdtr
 from apportion.tuning.records import Lead
 from apportion.tuning.rig import Window
 
-LOOKS = (3, 5, 8, 12, 18, 27, 40)
+LOOKS = (2, 3, 5, 8, 12, 18, 27, 40)
 """The numbers of pairs at which a confirmation may succeed."""
-# Seven looks at one growing sample err about four times as often as one (Pocock, 1977).
+# Eight looks at one growing sample err about four times as often as one (Pocock, 1977).
 _COST_OF_LOOKS = 4
 _FALSE_GAIN = 0.04
 _LEAST_NOISE = 0.002

@@ -16,7 +16,7 @@ from apportion.tuning.search.surrogate import Race, Surrogate
 _RANDOM_TRIALS, _MODELLED_TRIALS = 3, 120
 _SHARE_CHANGED = 0.6
 _PLACES, _SWEEPS = 25, 2
-_DARING = 3
+_DARING = 2
 """How many standard deviations of doubt count in a setting's favour."""
 _CHANGE_COST = 0.01
 """For each parameter that differs from the original, so that idle ones are left alone."""
@@ -75,8 +75,8 @@ class Proposer:
         start = self._positions_of(incumbent)
         for name in incumbent:
             fewer = {other: value for other, value in kept.items() if other != name}
-            [lead], _ = model.predict(self._positions_of(fewer)[None], start)
-            kept = fewer if lead > -noise / 4 else kept
+            [lead], [doubt] = model.predict(self._positions_of(fewer)[None], start)
+            kept = fewer if lead > -max(noise / 4, doubt / 2) else kept
         return kept
 
     def _model(self, noise: float) -> Surrogate:

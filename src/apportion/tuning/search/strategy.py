@@ -13,7 +13,9 @@ from apportion.tuning.search.evidence import LOOKS, Baseline, is_proven
 from apportion.tuning.search.proposals import Proposer
 
 _WARM_UP_WINDOWS, _RACE_WINDOWS, _AUDIT_PAIRS = 3, 4, 8
-_SCOUTING_TRIALS, _SETTLING_TRIALS, _REMEMBERED_TRIALS = 20, 10, 500
+_SCOUTING_TRIALS, _SETTLING_TRIALS, _REMEMBERED_TRIALS = 30, 10, 500
+_SCOUTING_PAIRS = 5
+_FIRST_CLEAR_LEAD, _LAST_CLEAR_LEAD = 7, 3  # in standard errors, over the scouting trials
 _FAILURES = ("dropped", "unconfirmed", "unsafe")
 
 
@@ -107,7 +109,7 @@ class Search:
         self._store.end_trial(trial, "running", 0, None, None)
         try:
             rig.show(f"racing trial {trial}")
-            race = self._scout if self._raced < _SCOUTING_TRIALS else self._race
+            race = self._scout if self._is_scouting else self._race
             lead, is_promising = race(challenger)
             if is_promising:
                 rig.show(f"confirming trial {trial}")
@@ -145,16 +147,22 @@ class Search:
             rig.note("proposed", f"Trial {trial} awaits approval: {rig.control.describe(changes)}.")
         return trial, None if needs_approval else changes
 
+    @property
+    def _is_scouting(self) -> bool:
+        return self._raced < _SCOUTING_TRIALS
+
     def _scout(self, challenger: Changes) -> tuple[float, bool]:
         """A race of one window, in which only a clear lead is worth confirming.
 
-        While large gains may lie ahead, every window of the incumbent's is dear.
+        While large gains may lie ahead, every window of the incumbent's is dear. A small gain can
+        wait: the model remembers it, and proposes it again if nothing better turns up.
         """
-        baseline, score = self._baseline, self._race_window(challenger)
-        if score > fmean(baseline.usual(5)) + 2 * baseline.noise or self._raced % 3 == 0:
+        score = self._race_window(challenger)
+        if self._raced % 3 == 2:
             self._hold("race")
         lead, errors = self._lead_of([score])
-        return lead, errors > 3
+        eased = (_FIRST_CLEAR_LEAD - _LAST_CLEAR_LEAD) * self._raced / _SCOUTING_TRIALS
+        return lead, errors > _FIRST_CLEAR_LEAD - eased
 
     def _race(self, challenger: Changes) -> tuple[float, bool]:
         """Its lead, and whether that is worth confirming."""
@@ -182,7 +190,7 @@ class Search:
     def _confirm(self, challenger: Changes) -> tuple[Lead, bool]:
         """On windows that played no part in choosing it."""
         differences = []
-        for count in range(1, LOOKS[-1] + 1):
+        for count in range(1, (_SCOUTING_PAIRS if self._is_scouting else LOOKS[-1]) + 1):
             self._windows += 1
             differences.append(self._pair(challenger, "confirm"))
             lead = self._baseline.lead(differences)
