@@ -5,10 +5,15 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from io import StringIO
 
 import pytest
+from rich.console import Console
 from servers import wait_until
-from tuners import on_files
+from tuners import on_files, simulated
+
+from apportion import tuning
+from apportion.cli.live_view import render
 
 
 def test_a_job_from_check_to_rollback(apportion, tmp_path):
@@ -56,3 +61,12 @@ def test_a_signal_in_a_terminal_leaves_the_best_setting(root, tmp_path, number):
         os.close(ours), os.close(theirs)
     assert process.returncode == 0
     assert best == {name: int((tmp_path / name).read_text()) for name in "ab"}
+
+
+def test_the_live_view_shows_the_newest_event_first(tmp_path):
+    status = tuning.run(simulated(), tmp_path / "a.db", ticks=600)
+    console = Console(width=400, record=True, file=StringIO())
+    console.print(render(status))
+    screen = console.export_text()
+    assert screen.index(status.events[-1].message) < screen.index(status.events[0].message)
+    assert status.events[-1].time_s > status.events[0].time_s

@@ -1,6 +1,7 @@
 """The tuner's view in a terminal. Elsewhere, its events are logged as lines."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -36,8 +37,15 @@ def render(status: Status) -> Group:
         if not status.recent or status.recent[-1] is None
         else number(status.recent[-1])
     )
-    above = [status.setting, "", f"{status.objective}: {latest}", _sparkline(status.recent)]
-    below = [*status.verdict, *status.warnings, "", *(each.message for each in status.events)]
+    # The activity has a line to itself, so that the table stays put as its length changes.
+    above = [status._job, f"Now: {status.activity}", f"{status.objective}: {latest}"]
+    above.append(_sparkline(status.recent))
+    # Newest first, since a short terminal cuts off the last lines.
+    events = [
+        f"{time.strftime('%H:%M:%S', time.localtime(each.time_s))}  {each.message}"
+        for each in reversed(status.events)
+    ]
+    below = [*status.verdict, *status.warnings, "", *events]
     return Group(
         *(Text(printable(line)) for line in above),
         rich_table(status.table),

@@ -68,8 +68,12 @@ class Status:
     @property
     def setting(self) -> str:
         doing = f"{self.state}: {self.activity}" if self.state == "running" else self.state
+        return f"{self._job}; {doing}."
+
+    @property
+    def _job(self) -> str:
         counts = f"{counted(self.ticks, 'tick')}, {counted(self.trials, 'trial')}"
-        return f"{self.target}; {self.strategy}, in {self.mode} mode; {counts}; {doing}."
+        return f"{self.target}; {self.strategy}, in {self.mode} mode; {counts}"
 
     @property
     def table(self) -> Table:
