@@ -113,8 +113,10 @@ def both_tuners(run: tuple[int, int]) -> list[float]:
 
 def against_optuna(pool: ProcessPoolExecutor, seeds: range) -> None:
     for ticks in (600, 1800, 3600):
-        *columns, covered = np.transpose(list(pool.map(both_tuners, product(seeds, [ticks]))))
-        print(f"{ticks // WINDOW_TICKS} windows; our interval covered {covered.mean():.0%}")
+        # Short runs are noisier and cheaper, so there are more of them.
+        runs = seeds[: max(len(seeds) * 600 // ticks, 2)]
+        *columns, covered = np.transpose(list(pool.map(both_tuners, product(runs, [ticks]))))
+        print(f"{ticks // WINDOW_TICKS} windows; {covered.sum():.0f} of {len(runs)} intervals held")
         names = "final setting, of the best", "lost against the best", "lost below the original"
         for name, ours, theirs in zip(names, columns[:3], columns[3:], strict=True):
             lead = estimate(list(ours - theirs))
@@ -162,7 +164,7 @@ def memory(*_: object) -> None:
 
 CASES = {
     "noise": (noise, 100),
-    "optuna": (against_optuna, 30),
+    "optuna": (against_optuna, 126),
     "dqn": (dqn, 4),
     "memory": (memory, 1),
 }
@@ -170,7 +172,7 @@ CASES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=3000)
     parser.add_argument("--runs", type=int)
     arguments = parser.parse_args()
     case, runs = CASES[arguments.case]

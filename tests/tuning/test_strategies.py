@@ -37,6 +37,19 @@ def test_pure_noise_is_rarely_taken_for_a_gain(tmp_path):
     assert sum(map(claims, range(20))) <= 1
 
 
+def test_a_cliff_at_the_far_end_of_a_range_is_found_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        Scripted, "expected", lambda _, values: 8000 if values["dirty_ratio"] > 0.8 else 1000
+    )
+
+    def is_found(seed):
+        config = simulated(target={"noise": 0.2, "seed": seed})
+        status = tuning.run(config, tmp_path / str(seed), ticks=170, seed=seed)
+        return status.best["dirty_ratio"] > 0.8
+
+    assert sum(map(is_found, range(10))) >= 8
+
+
 def test_most_idle_changes_are_undone_long_before_the_search_rests(tmp_path, monkeypatch):
     monkeypatch.setattr(Scripted, "expected", lambda _, values: 1000 + 4000 * values["compression"])
 

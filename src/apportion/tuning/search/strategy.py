@@ -158,7 +158,7 @@ class Search:
         wait: the model remembers it, and proposes it again if nothing better turns up.
         """
         score = self._race_window(challenger)
-        if self._raced % 3 == 2:
+        if self._raced % 4 == 3:
             self._hold("race")
         lead, errors = self._lead_of([score])
         eased = (_FIRST_CLEAR_LEAD - _LAST_CLEAR_LEAD) * self._raced / _SCOUTING_TRIALS
