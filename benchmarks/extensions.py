@@ -60,14 +60,29 @@ def hosted(**options) -> dag.Cluster:
     )
 
 
+def strongest(cluster: dag.Cluster, traffic: dag.Traffic, rule: str, searches: int) -> dag.Policy:
+    """The best of several searches, on episodes of its own. One can overfit a heavy tail."""
+    seeds = range(1, searches + 1)
+    found = {str(seed): dag.tune(cluster, traffic, rule, seed=seed) for seed in seeds}
+    run_off = dag.compare(cluster, traffic, found, episodes=100, seed=searches + 1)
+    costs = [sum(outcome._contender.costs) for outcome in run_off.outcomes]
+    best = list(found.values())[costs.index(min(costs))]
+    print(f"tuned:{rule} is {best}")
+    return best
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("case", nargs="+", choices=list(cases(Path())))
     options.add_argument("--minutes", type=float, default=3)
+    options.add_argument("--searches", type=int, default=1, help="for each packing rule")
     arguments = options.parse_args()
     for name in arguments.case:
         cluster, traffic, objective, rules = cases(arguments.data)[name]()
         policies = {rule: rule for rule in rules}
+        if rules == PACKERS and arguments.searches > 1:
+            for rule in ("tetris", "graphene"):
+                policies[f"tuned:{rule}"] = strongest(cluster, traffic, rule, arguments.searches)
         views = {"blind": hosted(hide_locality=True)} if name == "hosts" else {}
         for label, seen in (views | {"trained": cluster}).items():
             with TemporaryDirectory() as out:
