@@ -1,6 +1,7 @@
 """Runs `apportion tune run` on a throw-away server. The load generator alone gives the figures."""
 
 import argparse
+import json
 import re
 import resource
 import sys
@@ -12,8 +13,11 @@ from tempfile import mkdtemp
 
 from servers import Ceph, Postgres, Server
 
+from apportion.evaluation.intervals import paired_gain
+
 ROOT = Path(__file__).parents[2]
 MEASURED_S = 20
+PAIRS, PAIRED_S = 10, 3
 THROTTLES = {"osd_client_message_cap": "1", "bluestore_throttle_bytes": "1048576"}
 
 
@@ -26,25 +30,28 @@ def cpu_s_of_ended_programs() -> float:
     return used.ru_utime + used.ru_stime
 
 
-def before_and_after(server: Server, rate: Callable[[], float], db: Path, *run: object) -> None:
+def before_and_after(server: Server, rate: Callable[[], float], db: Path, *run: object) -> dict:
+    """Returns the setting that the tuner left."""
     before, began, used_s = rate(), time.monotonic(), cpu_s_of_ended_programs()
     print(tune(server, "run", *run, "--db", db, "--report", db.with_suffix(".html")))
     took_s, after = time.monotonic() - began, rate()
     share = (cpu_s_of_ended_programs() - used_s) / took_s
     print(f"the tuner took {share:.1%} of a core, with its start, its decisions and its report")
+    best = json.loads(tune(server, "status", "--db", db, "--json"))["best"]
     tune(server, "rollback", "--db", db)
     again = rate()
     print(
         f"before {before:,.0f}, after {took_s:.0f} s of tuning {after:,.0f}, rolled back "
         f"{again:,.0f} a second: {after / fmean([before, again]):.2f} times"
     )
+    return best
 
 
-def rate_in(log: Path, pattern: str) -> float:
+def rate_in(log: Path, pattern: str, seconds: float = MEASURED_S) -> float:
     """The mean of the next seconds' figures in a load generator's output."""
-    time.sleep(3)
+    time.sleep(2)
     seen = len(re.findall(pattern, log.read_text()))
-    time.sleep(MEASURED_S)
+    time.sleep(seconds)
     return fmean(map(float, re.findall(pattern, log.read_text())[seen:]))
 
 
@@ -61,24 +68,33 @@ def ceph(arguments: argparse.Namespace, db: Path) -> None:
     with Ceph(osds=2) as server:
         log = server.load(3600)
 
-        def rate() -> float:
+        def rate(seconds: float = MEASURED_S) -> float:
             """The sixth column is megabytes in that second."""
-            return 256 * rate_in(log, r"(?m)^(?: +\d+){4} +\S+ +(\S+)")
+            return 256 * rate_in(log, r"(?m)^(?: +\d+){4} +\S+ +(\S+)", seconds)
 
-        def throttle(verb: str) -> None:
+        def override(verb: str, values: dict) -> None:
             for osd in server.osds:
-                for name, value in THROTTLES.items():
-                    server.ask(osd, "config", verb, name, *[value] * (verb == "set"))
+                for name, value in values.items():
+                    server.ask(osd, "config", verb, name, *[str(value)] * (verb == "set"))
 
         run = [ROOT / "examples/ceph.toml", "--minutes", 5, "--seed", arguments.seed]
         if arguments.case == "ceph-stock":
-            return before_and_after(server, rate, db, *run)
-        print(f"stock: {rate():,.0f} a second")
-        throttle("set")
-        before_and_after(server, rate, db, *run, *["--strategy", "dqn"] * ("dqn" in arguments.case))
-        throttle("unset")
-        print(f"stock again: {rate():,.0f} a second")
-    return None
+            before_and_after(server, rate, db, *run)
+            return
+        override("set", THROTTLES)
+        best = before_and_after(
+            server, rate, db, *run, *["--strategy", "dqn"] * ("dqn" in arguments.case)
+        )
+        # Ceph's throughput drifts by more than the difference sought, so the two take turns.
+        rates: dict[str, list[float]] = {"set": [], "unset": []}
+        for verb in ("set", "unset", "unset", "set") * (PAIRS // 2):
+            override(verb, best)
+            rates[verb].append(rate(PAIRED_S))
+        short = paired_gain(rates["set"], rates["unset"])
+        print(
+            f"in turns: tuned {fmean(rates['set']):,.0f}, stock {fmean(rates['unset']):,.0f} a "
+            f"second: {1 - short.mean:.0%} ± {short.margin:.0%}"
+        )
 
 
 def main() -> None:
