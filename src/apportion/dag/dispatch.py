@@ -24,7 +24,7 @@ def adopt_plan(state: State, decisions: int) -> None:
     _grant_shares(state)
     for decision in range(decisions):
         job = _job_of(state, decision)
-        while state.board.jobs[job].idle > 0 and _can_start(state, decision):
+        while state.board.jobs[job].idle > 0 and _can_start(state, job, decision):
             join_stage(state, take_idle(state, job), state.plan[decision].stage)
     _fetch_shares(state)
 
@@ -41,16 +41,19 @@ def offer(state: State, executor: int, left_stage: int) -> None:
         keep = _wins_it_back(state, job)
         state.jobs[job].share += keep
     decision = state.jobs[job].first_decision
-    while decision != NONE and not _can_start(state, decision):
+    while decision != NONE and not _can_start(state, job, decision):
         decision = state.next_decision[decision]
     if keep and not has_just_entered and state.recordings.detours:
         aim = state.plan[state.jobs[job].first_decision if decision == NONE else decision].stage
         if misses_its_stage(state, left_stage, aim) and decision == NONE:
+            rest(state, executor)
             send(state, executor, job)
             return
     if decision != NONE and (keep or has_just_entered):
         join_stage(state, executor, state.plan[decision].stage)
         return
+    if not has_just_entered:
+        rest(state, executor)
     if not keep and not state.clock[0].plan_is_stale:
         unmet = _first_unmet(state)
         if unmet < state.clock[0].decisions:
@@ -59,7 +62,6 @@ def offer(state: State, executor: int, left_stage: int) -> None:
             if taker != job:
                 send(state, executor, taker)
                 return
-    rest(state, executor)
     park(state, executor)
 
 
@@ -122,10 +124,10 @@ def _shortfall(state: State, decision: int) -> int:
 
 
 @kernel
-def _can_start(state: State, decision: int) -> bool:
+def _can_start(state: State, job: int, decision: int) -> bool:
     stage = state.board.stages[state.plan[decision].stage]
-    allowed = min(state.plan[decision].limit, state.jobs[stage.job].share)
-    return is_runnable(stage) and state.board.jobs[stage.job].running < allowed
+    allowed = min(state.plan[decision].limit, state.jobs[job].share)
+    return bool(state.board.jobs[job].running < allowed and is_runnable(stage))
 
 
 @kernel
@@ -145,10 +147,12 @@ def _first_unmet(state: State) -> int:
 @kernel
 def _wins_it_back(state: State, job: int) -> bool:
     """Whether the job that freed an executor is also the first in the plan to want one."""
-    if state.clock[0].plan_is_stale:
+    tasks, share = state.board.jobs[job], state.jobs[job].share
+    can_use_more = tasks.unlaunched > 0 and tasks.running + tasks.unlaunched > share
+    if state.clock[0].plan_is_stale or not can_use_more:
         return False
     decision = state.jobs[job].first_decision
-    while decision != NONE and _shortfall(state, decision) <= 0:
+    while decision != NONE and state.plan[decision].limit <= share:
         decision = state.next_decision[decision]
     return bool(decision != NONE and decision <= _first_unmet(state))
 

@@ -1,14 +1,14 @@
 """The event loop: runs the cluster from one scheduling event to the next.
 
 A scheduling event is an arrival, or a stage ending its delay, running out of tasks or finishing.
-All that happens at one instant happens before the policy is asked: executors by number, then
-delays, then arrivals.
+All that happens at one instant happens before the policy is asked: tasks' ends by executor, then
+moves' ends, delays and arrivals.
 """
 
 from apportion.dag.board import NONE
 from apportion.dag.dispatch import adopt_plan, offer
 from apportion.dag.durations import REST
-from apportion.dag.executors import launch_task, leave_stage, take_task
+from apportion.dag.executors import end_move, launch_task, leave_stage, take_task
 from apportion.dag.greedy import next_stage_for, pass_on
 from apportion.dag.placing import leave_output
 from apportion.dag.state import State
@@ -35,8 +35,8 @@ def advance(state: State, decisions: int) -> int:
         submission_s = next_time(state.submissions)
         other_s = min(arrival_s, submission_s)
         if is_plain and not clock.plan_is_stale:
-            _continue_stages(state, min(other_s, clock.until_s))
-        executor_s = next_time(state.events)
+            _continue_stages(state, min(other_s, clock.next_entry_s, clock.until_s))
+        executor_s = min(next_time(state.events), clock.next_entry_s)
         time_s = min(other_s, executor_s)
         if clock.plan_is_stale and time_s > status.time_s:
             if _any_unlaunched(state):
@@ -50,7 +50,8 @@ def advance(state: State, decisions: int) -> int:
             return ENDED
         status.time_s = time_s
         if executor_s <= other_s:
-            _wake(state, next_slot(state.events))
+            is_task = next_time(state.events) == time_s
+            _wake(state, next_slot(state.events) if is_task else end_move(state))
         elif submission_s <= arrival_s:
             _end_delay(state, next_slot(state.submissions))
         else:
@@ -63,7 +64,7 @@ def _continue_stages(state: State, until_s: float) -> None:
     while next_time(state.events) < until_s:
         time_s, executor = next_time(state.events), next_slot(state.events)
         number = state.executors[executor].stage
-        if number == NONE or state.board.stages[number].unlaunched <= 1:
+        if state.board.stages[number].unlaunched <= 1:
             return
         state.board.status[0].time_s = time_s
         schedule(state.events, executor, time_s + take_task(state, number, REST))
@@ -89,9 +90,7 @@ def _wake(state: State, executor: int) -> None:
     if next_stage == number != NONE:
         launch_task(state, executor, number, REST, 0.0)
         return
-    if number == NONE:
-        state.board.jobs[own.job].moving -= 1
-    else:
+    if number != NONE:
         leave_stage(state, executor)
         state.board.jobs[own.job].running -= 1
         state.board.stages[number].running -= 1

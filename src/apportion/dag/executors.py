@@ -7,8 +7,6 @@ from apportion.dag.state import State
 from apportion.kernels.compiler import kernel
 from apportion.kernels.events import NEVER, schedule
 
-_NOT_DRAWN = -1.0
-
 
 @kernel
 def rest(state: State, executor: int) -> None:
@@ -58,10 +56,27 @@ def take_pooled(state: State) -> int:
 
 @kernel
 def send(state: State, executor: int, job: int) -> None:
-    state.executors[executor].job = job
-    state.executors[executor].is_fresh = True
+    """Every move takes as long, so moves end in the order they began, and need only a queue."""
+    own, clock = state.executors[executor], state.clock[0]
+    own.job, own.is_fresh, own.next = job, True, NONE
+    own.since_s = state.board.status[0].time_s + state.catalogue.moving_delay_s
     state.board.jobs[job].moving += 1
-    schedule(state.events, executor, state.board.status[0].time_s + state.catalogue.moving_delay_s)
+    if clock.next_entry_s == NEVER:
+        clock.first_moving, clock.next_entry_s = executor, own.since_s
+    else:
+        state.executors[clock.last_moving].next = executor
+    clock.last_moving = executor
+
+
+@kernel
+def end_move(state: State) -> int:
+    """The executor that has been moving longest, which now enters its job."""
+    clock = state.clock[0]
+    executor: int = clock.first_moving
+    state.board.jobs[state.executors[executor].job].moving -= 1
+    following = clock.first_moving = state.executors[executor].next
+    clock.next_entry_s = NEVER if following == NONE else state.executors[following].since_s
+    return executor
 
 
 @kernel
@@ -88,8 +103,11 @@ def leave_stage(state: State, executor: int) -> None:
     # The time limit may come while it is still moving.
     run, busy_s = state.jobs[own.job], max(now_s - own.since_s, 0.0)
     run.busy_s += busy_s
-    run.held_gb_s += busy_s * state.catalogue.classes[own.executor_class].memory_gb
-    run.needed_gb_s += busy_s * state.catalogue.stages[state.board.stages[own.stage].kind].memory_gb
+    held_gb = state.catalogue.classes[own.executor_class].memory_gb
+    if held_gb > 0:
+        kind = state.catalogue.stages[state.board.stages[own.stage].kind]
+        run.held_gb_s += busy_s * held_gb
+        run.needed_gb_s += busy_s * kind.memory_gb
     if clock.spans < len(state.spans):
         span = state.spans[clock.spans]
         span.executor, span.job, span.start_s, span.end_s = executor, own.job, own.since_s, now_s
@@ -113,18 +131,20 @@ def take_task(state: State, number: int, wave: int) -> float:
     """Count off the stage's next task, and give its duration."""
     stage, draws = state.board.stages[number], state.stages[number]
     job = state.board.jobs[stage.job]
-    attached = job.running + job.idle
-    duration_s: float = draws.drawn_ahead_s
+    attached, is_steady = job.running + job.idle, True
     if attached != draws.level_for:
-        draws.level_for = attached
-        draws.level, draws.next_chance = find_level(state.recordings, stage.kind, attached)
-        duration_s = _draw(state, number, wave)
-    elif wave != REST or duration_s == _NOT_DRAWN:
+        level, next_chance = find_level(state.recordings, stage.kind, attached)
+        is_steady = draws.level_for > 0 and (level, next_chance) == (draws.level, draws.next_chance)
+        draws.level_for, draws.level, draws.next_chance = attached, level, next_chance
+    duration_s: float = draws.drawn_ahead_s
+    if not is_steady or wave != draws.drawn_for:
         duration_s = _draw(state, number, wave)
     stage.unlaunched -= 1
     job.unlaunched -= 1
     # Drawing ahead lets the processor overlap the draw with the next event.
-    draws.drawn_ahead_s = _draw(state, number, REST) if wave == REST else _NOT_DRAWN
+    draws.drawn_for = NONE
+    if is_steady or wave == REST:
+        draws.drawn_for, draws.drawn_ahead_s = wave, _draw(state, number, wave)
     return duration_s
 
 

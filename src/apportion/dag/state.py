@@ -8,7 +8,7 @@ from apportion.dag.board import DECISION, NONE, Board, new_board
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.durations import Recordings
 from apportion.kernels.compiler import Array, record
-from apportion.kernels.events import new_events
+from apportion.kernels.events import NEVER, new_events
 
 CLOCK = record(
     until_s=np.float64,
@@ -17,6 +17,9 @@ CLOCK = record(
     stages_used=np.int64,
     pooled=np.int64,
     pool_top=np.int64,  # the executors in no job form a stack, linked by `next`
+    first_moving=np.int64,  # those that are moving form a queue, linked by `next`
+    last_moving=np.int64,
+    next_entry_s=np.float64,  # when the first of them enters its job
     plan_is_stale=np.bool_,
     decisions=np.int64,
     first_unmet=np.int64,  # no decision before this one wants an executor
@@ -40,10 +43,11 @@ JOB_RUN = record(
 )
 STAGE_RUN = record(
     stream=np.uint64,
-    level_for=np.int64,  # the number of executors that the next three fields hold for
+    level_for=np.int64,  # the number of executors that the next four fields hold for
     level=np.int64,
     next_chance=np.float64,
-    drawn_ahead_s=np.float64,  # the next task's duration, if an executor continues with it
+    drawn_ahead_s=np.float64,  # the next task's duration, if it is of the wave below
+    drawn_for=np.int64,
     unfinished_parents=np.int64,
     timed=np.int64,  # finished tasks, counted only where the policy learns durations from them
     successor=np.int64,  # see detours.py
@@ -53,7 +57,7 @@ EXECUTOR = record(
     job=np.int64,
     stage=np.int64,  # NONE unless it is running a task
     next=np.int64,
-    since_s=np.float64,  # when it started on its stage, or went idle
+    since_s=np.float64,  # when it started on its stage, went idle, or will end its move
     launched_s=np.float64,
     executor_class=np.int16,
     host=np.int16,
@@ -87,7 +91,7 @@ class State(NamedTuple):
     tasks_on_host: Array
     """By stage and host. Empty on one host."""
     events: Array
-    """Each executor's next event: the end of its task, or of its move."""
+    """The end of each executor's task."""
     submissions: Array
     """For each stage that is in its delay, the event of the delay's end."""
     plan: Array
@@ -115,6 +119,7 @@ def new_state(
     board = new_board(catalogue, len(profiles), stages)
     clock = np.zeros(1, CLOCK)
     clock["until_s"], clock["stream"], clock["pooled"] = until_s, seed, catalogue.executors
+    clock["next_entry_s"] = NEVER
     jobs = np.zeros(len(profiles), JOB_RUN)
     jobs["arrival_s"], jobs["profile"], jobs["finish_s"] = times_s, profiles, np.nan
     executors = np.zeros(catalogue.executors, EXECUTOR)
