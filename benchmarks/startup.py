@@ -1,13 +1,17 @@
 """Wall time of `--help`, of a first run that compiles, and of a small comparison after it."""
 
+import compileall
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from setting import POLICIES, parser
+
+import apportion
 
 
 def main() -> None:
@@ -15,6 +19,8 @@ def main() -> None:
     small = ["dag", "compare", "--jobs", "20", "--policy", "fifo", "--policy", "fair"]
     reference = [str(data / "tpch-profiles.json.gz"), "--rules", "decima"]
     learned = ["--policy", str(POLICIES / "tpch-stream.safetensors")]
+    # pip does this for a package that it installs, but not for an editable one.
+    compileall.compile_dir(Path(apportion.__file__).parent, quiet=1)
     with TemporaryDirectory() as cache:
 
         def seconds(*arguments: str) -> float:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from apportion.dag.hardware import Executors as Hardware
 
 _DEFAULT_JOBS, _DEFAULT_LOAD = 200, 0.7
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # With Python's default, compiling takes a tenth longer.
 
 _RECORDED = "recorded"
 
@@ -106,6 +107,7 @@ def build_scenario(flags: dict[str, Any]) -> tuple[list[Cluster], Jobs]:
         scenario = _scenario(flags)
         # The modules and the workload last as long as the command, so no collection need scan them.
         gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     return scenario
 
 

@@ -1,5 +1,8 @@
 """A workload's recorded durations, packed for the simulator to draw from. No policy sees them."""
 
+from array import array
+from itertools import pairwise
+
 import numpy as np
 
 from apportion.dag.durations import FIRST, FRESH, POOL, REST, Recordings
@@ -9,7 +12,7 @@ _DECIMA_LEVELS = (5, 10, 20, 40, 50, 60, 80, 100)
 
 
 def pack_recordings(workload: Workload, *, decima: bool) -> Recordings:
-    durations_ms: list[float] = []
+    durations_ms = array("d")
     starts: dict[int, int] = {}  # by a pool's id, since one may stand in for several
     levels: list[int] = []
     pools: list[tuple[int, int, float]] = []
@@ -21,10 +24,13 @@ def pack_recordings(workload: Workload, *, decima: bool) -> Recordings:
                 pool, extra_ms = _pool(recorded, wave, workload.warmup_ms)
                 if id(pool) not in starts:
                     starts[id(pool)] = len(durations_ms)
-                    # Sorted, so that the same draw is as lucky in one pool as in another.
-                    durations_ms += sorted(pool)
+                    durations_ms.fromlist(pool)
                 pools.append((starts[id(pool)], len(pool), extra_ms / 1000))
         first_level.append(len(levels))
+    durations_s = np.asarray(durations_ms) / 1000
+    # Sorted, so that the same draw is as lucky in one pool as in another.
+    for start, end in pairwise([*starts.values(), len(durations_s)]):
+        durations_s[start:end].sort()
     cold_after_ms = np.inf if workload.cold_after_ms is None else workload.cold_after_ms
     return Recordings(
         inverted=decima,
@@ -33,7 +39,7 @@ def pack_recordings(workload: Workload, *, decima: bool) -> Recordings:
         first_level=np.array(first_level, np.int64),
         levels=np.array(levels, np.int64),
         pools=np.array(pools, POOL).reshape(-1, 3),
-        durations_s=np.fromiter(durations_ms, np.float64, len(durations_ms)) / 1000,
+        durations_s=durations_s,
     )
 
 

@@ -15,6 +15,7 @@ import numba
 import numpy as np
 import numpy.typing as npt
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from apportion.files import cache_root
@@ -42,11 +43,19 @@ def entry(function: Function) -> Function:
     others_folder = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(cache_folder())
     try:
-        compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+        compiled._cache = _Cache(function)
     finally:
         numba.config.CACHE_DIR = others_folder
     _entries.add(compiled)
     return cast(Function, compiled)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own first imports all that compiling needs, which loading a kernel does not."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
 
 
 @cache
