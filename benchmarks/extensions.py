@@ -76,10 +76,11 @@ def main() -> None:
     options.add_argument("case", nargs="+", choices=list(cases(Path())))
     options.add_argument("--minutes", type=float, default=3)
     options.add_argument("--searches", type=int, default=1, help="for each packing rule")
+    options.add_argument("--policy", action="append", default=[], help="another to compare")
     arguments = options.parse_args()
     for name in arguments.case:
         cluster, traffic, objective, rules = cases(arguments.data)[name]()
-        policies = {rule: rule for rule in rules}
+        policies = {rule: rule for rule in [*arguments.policy, *rules]}
         if rules == PACKERS and arguments.searches > 1:
             for rule in ("tetris", "graphene"):
                 policies[f"tuned:{rule}"] = strongest(cluster, traffic, rule, arguments.searches)

@@ -34,7 +34,7 @@ class Doors:
     On top of that comes a large cost that depends on the seed alone, as a burst of arrivals does.
     """
 
-    response_s, episode_s, is_episodic = 2.0, 100.0, False
+    response_s, episode_s, is_episodic, is_heavy_tailed = 2.0, 100.0, False, False
     log_probability = staticmethod(log_probability)
 
     def initial_weights(self, seed):
@@ -83,6 +83,19 @@ def test_each_algorithm_finds_the_optimum_from_the_worst_start(tmp_path, algorit
     weights, curve = learn(tmp_path, 80, algorithm=algorithm)
     assert weights.argmax(axis=1).tolist() == BEST.tolist()
     assert curve.best_cost == 1
+
+
+@pytest.mark.parametrize("heavy_tailed", [True, False])
+def test_evolution_sides_with_the_few_dear_episodes_only_under_a_heavy_tail(tmp_path, heavy_tailed):
+    class Giants(Doors):
+        is_heavy_tailed = heavy_tailed
+
+        def cost(self, weights, seed, *, short):
+            favour = math.tanh(weights[0, 0] - self.initial_weights(0)[0, 0])
+            return 100 * (2 - favour) if seed % 4 == 0 else 2 + favour
+
+    weights, _ = learn(tmp_path, 30, Giants())
+    assert (Giants().cost(weights, 0, short=False) < 200) == heavy_tailed
 
 
 def test_the_warm_start_alone_copies_the_teacher(tmp_path):

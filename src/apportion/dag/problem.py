@@ -46,6 +46,16 @@ class DagProblem:
     def is_episodic(self) -> bool:
         return self.objective == "makespan"
 
+    @property
+    def is_heavy_tailed(self) -> bool:
+        return self.objective == "jct" and self._jobs_for_two_giants > _SHORT_STREAM_JOBS
+
+    @cached_property
+    def _jobs_for_two_giants(self) -> int:
+        """How many jobs must arrive for two of those that carry the work to meet."""
+        work_s = self.cluster._catalogue.profiles["work_s"]
+        return round(float(2 * (work_s**2).mean() / (work_s.mean() ** 2 or 1)))
+
     @cached_property
     def episode_s(self) -> float:
         gaps_s = self._capped(_MAX_STREAM_JOBS).jobs * self.traffic.mean_gap_s(self.cluster)
@@ -55,7 +65,9 @@ class DagProblem:
         return layout.initial_weights(seed)
 
     def cost(self, weights: Array, seed: int, *, short: bool) -> float:
-        state = self._start(self._capped(_SHORT_STREAM_JOBS) if short else self.traffic, seed)
+        jobs = self._jobs_for_two_giants if self.is_heavy_tailed else _SHORT_STREAM_JOBS
+        traffic = self._capped(min(jobs, _MAX_STREAM_JOBS)) if short else self.traffic
+        state = self._start(traffic, seed)
         network = new_network(weights, state.catalogue, state.board)
         runner = partial(run_network, network=network)
         return cost_of(finish_episode(self.cluster, state, runner, "learned"), self.objective)

@@ -66,6 +66,10 @@ class Problem(Protocol):
         """
 
     @property
+    def is_heavy_tailed(self) -> bool:
+        """Whether a few dear episodes decide the mean cost, so that they are no outliers."""
+
+    @property
     def log_probability(self) -> Callable[[Any, Any], tuple[Any, ...]]:
         """A JAX function from weights and inputs to each row's log-probability and entropy.
 
