@@ -28,6 +28,19 @@ def test_the_search_finds_most_of_the_gain_and_states_it_truly(db):
     assert status.gain_interval[0] < true_gain(status.best) < status.gain_interval[1]
 
 
+def test_the_tick_after_a_change_is_never_measured(tmp_path):
+    def unsettled(target, tick, reading):
+        jolt = {"throughput": 1} if target.history[-1] != target.history[-2:][0] else {}
+        return {client: each | jolt for client, each in reading.items()}
+
+    calm, jolted = (
+        tuning.run(simulated(script, {"gaps": 0}), tmp_path / str(bool(script)), ticks=400)
+        for script in (None, unsettled)
+    )
+    assert calm.gain > 0.3
+    assert (jolted.best, jolted.gain) == (calm.best, calm.gain)
+
+
 def test_pure_noise_is_rarely_taken_for_a_gain(tmp_path):
     def claims(seed):
         config = simulated(target={"sensitivity": 0, "noise": 0.15, "seed": seed})
