@@ -57,6 +57,13 @@ def test_any_actions_finish_and_rewards_add_up_to_the_objective(view, objective)
 
 
 @pytest.mark.kernels
+def test_a_stages_chain_is_measured_against_the_longest_of_its_job():
+    system = cluster({"a": [stage(9, 2000), stage(1, 1000), stage(3, 7000, 1)]}, 1)
+    seen, _ = make(cluster=system, arrivals=arrivals((0, "a")), view="graph").reset()
+    assert seen.nodes[:, 10] == pytest.approx(np.log2([2 / 8, 8 / 8, 7 / 8]), abs=0.01)
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize(("view", "second_first"), [("graph", (2, 0)), ("padded", 4)])
 def test_an_action_puts_its_job_in_front(view, second_first):
     system = cluster({"long": [stage(1, 3000), stage(1, 1000, 0)], "short": [stage(1, 1000)]}, 1)

@@ -117,7 +117,8 @@ def test_the_network_learns_critical_path_length_from_labels():
         return (embedding @ weights[layout.STAGE_SCORE.start])[:2000]
 
     (graph, labels), (unseen, truth) = labelled_graph(0), labelled_graph(1)
-    adam = optax.adam(optax.cosine_decay_schedule(0.02, 600))
+    rate = optax.cosine_decay_schedule(0.02, 1000)
+    adam = optax.chain(optax.clip_by_global_norm(0.3), optax.adam(rate))
 
     @jax.jit
     def step(weights, moments):
@@ -127,7 +128,7 @@ def test_the_network_learns_critical_path_length_from_labels():
 
     weights = layout.initial_weights(0)
     moments = adam.init(weights)
-    for _ in range(600):
+    for _ in range(1000):
         weights, moments = step(weights, moments)
     own_work = unseen.features[:2000, 0]
     without_graph = np.polyval(np.polyfit(own_work, truth, 1), own_work)

@@ -73,6 +73,19 @@ def test_a_reserve_spares_a_short_job_the_wait_for_long_tasks(slots, wait_s):
     assert set(episode.decisions().select("job", "reserve").rows()) == {(0, 1), (1, 0)}
 
 
+def test_starting_the_longest_chain_first_hides_it_behind_wide_stages():
+    case = {"a": [stage(4, 10_000), stage(1, 5000), stage(1, 25_000, 1)]}, [(0, "a")]
+    assert run(*case, "shortest-first", {"slots": True}, executors=2).jct_s == [50]
+    assert run(*case, "shortest-first:chain_weight=2", {"slots": True}, executors=2).jct_s == [40]
+
+
+def test_starting_the_stage_that_fits_least_first_keeps_small_executors_busy():
+    case = {"a": [stage(2, 15_000) | SMALL, stage(2, 12_000) | LARGE]}, [(0, "a")]
+    system = {"executors": ["1x1gb", "1x4gb"]}
+    assert run(*case, "shortest-first", **system).jct_s == [39]
+    assert run(*case, "shortest-first:fitting_weight=1", **system).jct_s == [30]
+
+
 def test_a_rule_never_reserves_a_whole_class_and_one_class_has_no_reserve():
     case = {"a": [stage(4, 1000) | LARGE]}, [(0, "a")]
     assert run(*case, "shortest-first:reserve=9", executors=["1x1gb", "2x4gb"]).jct_s == [4]

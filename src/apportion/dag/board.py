@@ -127,6 +127,22 @@ def stage_path_s(catalogue: Catalogue, stage: Record) -> float:
 
 
 @kernel
+def stage_chain_s(catalogue: Catalogue, stage: Record) -> float:
+    """The least time from the stage's start to its job's end, however many executors run it."""
+    return float(stage.task_s + catalogue.stages[stage.kind].chain_below_s)
+
+
+@kernel
+def longest_chain_s(catalogue: Catalogue, board: Board, job: Record) -> float:
+    """Among the job's runnable stages."""
+    chain_s = 0.0
+    for number in range(job.first_stage, job.end_stage):
+        if is_runnable(board.stages[number]):
+            chain_s = max(chain_s, stage_chain_s(catalogue, board.stages[number]))
+    return chain_s
+
+
+@kernel
 def job_work_and_path_s(catalogue: Catalogue, board: Board, job: Record) -> tuple[float, float]:
     """The job's unlaunched work, in all and on its heaviest path."""
     work_s = path_s = 0.0

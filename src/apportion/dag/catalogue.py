@@ -28,6 +28,7 @@ STAGE = record(
     output_s=np.float64,  # what its children's tasks would take in all, to fetch all of its output
     depth=np.int64,  # the most ancestors on any path to it
     path_below_s=np.float64,  # the most work on any path of descendants
+    chain_below_s=np.float64,  # the least time for its descendants, however many executors run them
 )
 CLASS = record(count=np.int64, cpu=np.float64, memory_gb=np.float64)
 
@@ -80,7 +81,8 @@ def pack_catalogue(
             share = sum(hardware.classes[each].count for each in fitting) / hardware.executors
             needs = sum(1 << each for each in fitting), share, stage.cpu or 0, stage.memory_gb or 0
             transfers_s = stage.transfer_ms / 1000, sum(all_tasks_s for _, all_tasks_s in own)
-            stages.append((*shape, stage.task_s, stage.delay_ms / 1000, *needs, *transfers_s, 0, 0))
+            times_s, to_trace = (stage.task_s, stage.delay_ms / 1000), (0, 0, 0)
+            stages.append((*shape, *times_s, *needs, *transfers_s, *to_trace))
             edges += [(child, all_s / profile.stages[child].tasks) for child, all_s in own]
     time_unit_s = time_unit_s or float(profiles["work_s"].mean()) / hardware.executors or 1.0
     ladder = limit_ladder(hardware.executors)
@@ -146,8 +148,9 @@ def _trace_paths(profiles: Array, stages: Array, children: Array) -> None:
             for edge in range(upper.first_child, upper.first_child + upper.children):
                 child = stages[first + children[edge]]
                 child.depth = max(child.depth, upper.depth + 1)
-            lower.path_below_s = 0.0
+            lower.path_below_s = lower.chain_below_s = 0.0
             for edge in range(lower.first_child, lower.first_child + lower.children):
                 child = stages[first + children[edge]]
                 through_s = child.tasks * child.task_s + child.path_below_s
                 lower.path_below_s = max(lower.path_below_s, through_s)
+                lower.chain_below_s = max(lower.chain_below_s, child.task_s + child.chain_below_s)

@@ -14,6 +14,7 @@ from apportion.dag.board import (
     is_runnable,
     job_work_and_path_s,
     list_waiting_jobs,
+    stage_chain_s,
     stage_path_s,
 )
 from apportion.dag.catalogue import Catalogue
@@ -48,6 +49,8 @@ SETTINGS = record(
     path_weight=np.float64,
     stickiness=np.float64,
     stage_weight=np.float64,
+    chain_weight=np.float64,
+    fitting_weight=np.float64,
     direction=np.float64,
     cpu_weight=np.float64,
     long=np.float64,
@@ -258,8 +261,27 @@ def _shortest_first(
     for rank in range(jobs):
         job = board.jobs[rule.waiting[rule.order[rank]]]
         stage = most_critical_stage(catalogue, board, job, settings.stage_weight, rule.stage_keys)
+        if settings.chain_weight != 0 or settings.fitting_weight != 0:
+            stage = _weigh_chains(catalogue, board, job, rule, stage)
         add_decision(plan, rank, stage, rule.limits[rule.order[rank]])
     return jobs
+
+
+@kernel
+def _weigh_chains(
+    catalogue: Catalogue, board: Board, job: Record, rule: CompiledRule, best: int
+) -> int:
+    """Amends the keys that `most_critical_stage` left, and chooses again."""
+    settings, least = rule.settings[0], np.inf
+    for number in range(job.first_stage, job.end_stage):
+        stage = board.stages[number]
+        if is_runnable(stage):
+            share = catalogue.stages[stage.kind].fitting_share
+            rule.stage_keys[number] -= settings.chain_weight * stage_chain_s(catalogue, stage)
+            rule.stage_keys[number] /= share**settings.fitting_weight
+            if rule.stage_keys[number] < least:
+                best, least = number, rule.stage_keys[number]
+    return best
 
 
 @kernel

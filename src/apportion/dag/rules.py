@@ -146,6 +146,10 @@ class ShortestFirst(_Placing):
     stickiness: Exponent = 0.0
     stage_weight: Exponent = 1.0
     """How much a stage's own work counts in its path, when the job's next stage is chosen."""
+    chain_weight: Annotated[float, Field(ge=0, le=1e12)] = 0.0
+    """Adds to that path its longest chain of single tasks, as if each held this many executors."""
+    fitting_weight: Exponent = 0.0
+    """The path is divided by the share of executors that the stage fits, to this power."""
     reserve: Annotated[float, Field(ge=0)] = 0.0
     """How many of the largest class a job leaves free, if its size is above `large_job_s`."""
     large_job_s: Annotated[float, Field(ge=0)] = 0.0

@@ -16,6 +16,7 @@ from apportion.dag.board import (
     is_runnable,
     job_work_and_path_s,
     list_waiting_jobs,
+    longest_chain_s,
 )
 from apportion.dag.engine import NO_NEW_PLAN, advance
 from apportion.dag.fitting import add_siblings
@@ -138,11 +139,12 @@ def _observe(state: State, desk: Desk) -> None:
         job = board.jobs[desk.waiting[index]]
         of_job = job_features(catalogue, board, job, tally.jobs, free, backlog_s)
         best = most_critical_stage(catalogue, board, job, 1.0, desk.stage_keys)
+        longest_s = longest_chain_s(catalogue, board, job)
         if len(desk.rows):
             desk.rows[index, 0] = 1
             desk.rows[index, 1] = desk.chosen_at[job.id] == tally.actions > 0
             desk.rows[index, 2] = desk.limits[job.id] / catalogue.executors
-            of_stage = stage_features(catalogue, board, board.stages[best], free)
+            of_stage = stage_features(catalogue, board, board.stages[best], free, longest_s)
             _write_features(desk.rows, index, of_stage, of_job)
             continue
         for number in range(job.first_stage, job.end_stage):
@@ -151,7 +153,7 @@ def _observe(state: State, desk: Desk) -> None:
                 is_next = is_open(stage) and not is_runnable(board.stages[best])
                 desk.nodes[tally.nodes, 0] = is_runnable(stage) or is_next
                 desk.nodes[tally.nodes, 1] = index
-                of_stage = stage_features(catalogue, board, stage, free)
+                of_stage = stage_features(catalogue, board, stage, free, longest_s)
                 _write_features(desk.nodes, tally.nodes, of_stage, of_job)
                 desk.stage_of_node[tally.nodes], desk.node_of_stage[number] = number, tally.nodes
                 tally.nodes += 1

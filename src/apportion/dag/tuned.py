@@ -41,6 +41,7 @@ _RANGES = {
 }
 _ENDLESS_LOG_PATIENCE = 6.0
 _MOST_RESERVED = 0.15
+_FIRST_CHAIN_SHARE = 4.0  # times the executors
 
 
 def tune(
@@ -92,6 +93,10 @@ def _ranges(cluster: Cluster, rule: str, objective: Objective) -> dict[str, tupl
     ranges = dict(_RANGES[rule])
     if objective == "makespan" and rule == ShortestFirst.name:
         ranges["direction"] = -3.0, 1.0
+    if cluster._catalogue.has_slots and rule == ShortestFirst.name:
+        ranges["chain_share"] = 0.0, 2 * _FIRST_CHAIN_SHARE
+        if len(cluster.classes) > 1:
+            ranges["fitting_weight"] = 0.0, 4.0
     if len(cluster.classes) > 1:
         ranges["headroom"] = 0.0, len(cluster.classes)
         if rule == ShortestFirst.name:
@@ -108,6 +113,8 @@ def _rule(cluster: Cluster, kind: type[Rule], settings: dict[str, float]) -> Rul
         settings["scale"] = limit / _typical_work_s(cluster) ** settings["work_exponent"]
         for bound in ("min_limit", "max_limit"):
             settings[bound] = cluster.executors ** settings[bound]
+    if "chain_share" in settings:
+        settings["chain_weight"] = cluster.executors * settings.pop("chain_share")
     if "log_scale" in settings:
         settings["scale"] = math.exp(settings.pop("log_scale"))
     if "log_large_job" in settings:
@@ -121,6 +128,7 @@ def _rule(cluster: Cluster, kind: type[Rule], settings: dict[str, float]) -> Rul
 def _default_position(cluster: Cluster, rule: Rule) -> dict[str, float]:
     position = dict(rule) | {
         "headroom": len(cluster.classes),
+        "chain_share": _FIRST_CHAIN_SHARE,
         "log_large_job": -1.0,
         "log_patience": _ENDLESS_LOG_PATIENCE,
     }

@@ -4,7 +4,7 @@ Each is the logarithm of a ratio: times over the workload's time unit, counts ov
 size. So the same weights serve any time scale and any number of executors.
 """
 
-from apportion.dag.board import Board, is_runnable, job_work_and_path_s
+from apportion.dag.board import Board, is_runnable, job_work_and_path_s, stage_chain_s
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.fitting import free_on
 from apportion.kernels.compiler import Array, Record, entry, kernel
@@ -22,19 +22,24 @@ from apportion.kernels.lanes import (
 
 _FLOOR = 1e-3  # in time units; keeps the logarithm of a zero duration finite
 _SCALE = 0.25
+_LEAST_CHAIN = 0.125
 
 
 @kernel
-def stage_features(catalogue: Catalogue, board: Board, stage: Record, free: int) -> Lanes:
+def stage_features(
+    catalogue: Catalogue, board: Board, stage: Record, free: int, longest_s: float
+) -> Lanes:
+    """`longest_s` is the job's longest chain. Against it, chains rank stages but not jobs."""
     fitting = free
     if len(catalogue.classes) > 1:
         fitting = 0
         for host in range(catalogue.hosts):
             fitting += free_on(catalogue, board, stage, host)
     counts = stage.unlaunched, stage.running
-    return _describe(
-        catalogue, stage.kind, stage.task_s, counts, is_runnable(stage), (fitting + 1) / (free + 1)
-    )
+    chain_s = stage_chain_s(catalogue, stage)
+    chain = max(chain_s / longest_s, _LEAST_CHAIN) if chain_s < longest_s else 1.0
+    shares = (fitting + 1) / (free + 1), chain
+    return _describe(catalogue, stage.kind, stage.task_s, counts, is_runnable(stage), shares)
 
 
 @kernel
@@ -44,9 +49,10 @@ def _describe(
     task_s: float,
     counts: tuple[int, int],
     runnable: bool,
-    free_that_fit: float,
+    shares: tuple[float, float],
 ) -> Lanes:
     stage, (unlaunched, running) = catalogue.stages[kind], counts
+    free_that_fit, chain = shares
     task = task_s / catalogue.time_unit_s
     work = unlaunched * task / catalogue.executors
     below = stage.path_below_s / catalogue.time_unit_s / catalogue.executors
@@ -59,6 +65,7 @@ def _describe(
         16.0 if runnable else 1.0,
         stage.fitting_share * stage.fitting_share,
         free_that_fit,
+        chain**4,
     )
     return log2(padded(ratios)) * _SCALE
 
@@ -66,7 +73,7 @@ def _describe(
 @kernel
 def unstarted_features(catalogue: Catalogue, kind: int) -> Lanes:
     stage = catalogue.stages[kind]
-    return _describe(catalogue, kind, stage.task_s, (stage.tasks, 0), False, 1.0)
+    return _describe(catalogue, kind, stage.task_s, (stage.tasks, 0), False, (1.0, 1.0))
 
 
 @entry

@@ -1,6 +1,6 @@
 """The network's forward pass, compiled. `gradients.py` has the same equations in JAX."""
 
-from apportion.dag.board import Board, is_open, is_runnable, job_work_and_path_s
+from apportion.dag.board import Board, is_open, is_runnable, job_work_and_path_s, longest_chain_s
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.network import layout
 from apportion.dag.network.features import job_features, stage_features, unstarted_features
@@ -61,12 +61,12 @@ def _embed_open_stages(
     any_runnable = False
     for number in range(job.first_stage, job.end_stage):
         any_runnable |= is_runnable(board.stages[number])
-    of_stages = filled(0)
+    of_stages, longest_s = filled(0), longest_chain_s(catalogue, board, job)
     for number in range(job.first_stage, job.end_stage):
         stage = board.stages[number]
         if is_open(stage):
             runnable = is_runnable(stage)
-            features = stage_features(catalogue, board, stage, free)
+            features = stage_features(catalogue, board, stage, free, longest_s)
             own = activate(dense(network.weights, layout.OWN, features))
             embedding = own + load(network.below, stage.kind)
             of_stages += maximum(dense(network.weights, layout.STAGE_TO_JOB, embedding), 0)

@@ -6,7 +6,7 @@ from apportion.kernels.compiler import Array
 from apportion.kernels.dense import Layer
 from apportion.kernels.lanes import WIDTH
 
-STAGE_FEATURES = 8
+STAGE_FEATURES = 9
 _FITTING_FEATURES = slice(6, 8)
 JOB_FEATURES = 12
 LIMIT_FEATURES = 11
