@@ -40,7 +40,7 @@ def test_replays_of_the_same_lists_do_not_shrink_the_interval():
 
 
 def test_a_losing_policy_is_said_to_lose_and_to_be_far_from_its_training(synthetic):
-    result = dag.compare(synthetic, STREAM, ["shortest-first", untrained_policy()])
+    result = dag.compare(synthetic, STREAM, ["shortest-first", untrained_policy()], episodes=100)
     assert result.verdict[0].startswith("learned loses to the best rule compared, shortest-first")
     assert "with 1 executors and on batches" in result.warnings[-1]
     assert "add the policy tuned" in result.notes[-1]

@@ -9,6 +9,17 @@ from apportion.dag.board import members_of
 from apportion.dag.cluster import Cluster
 from apportion.errors import InputError
 
+_SHOWN = (
+    "tasks",
+    "first_child",
+    "children",
+    "task_s",
+    "path_below_s",
+    "classes",
+    "cpu",
+    "memory_gb",
+)
+
 
 class StageView(NamedTuple):
     """One stage of one job."""
@@ -162,10 +173,9 @@ def _view(cluster: Cluster, job: JobProgress) -> JobView:
         raise InputError(f"job {job.id}: give a number for each of the {cluster.hosts} hosts")
     blocked: set[int] = set()
     stages = []
-    for index, kind in enumerate(catalogue.stages[first : first + count].tolist()):
-        tasks, _, first_child, child_count, task_s, _, classes, _, cpu, memory_gb, *_, below_s = (
-            kind
-        )
+    kinds = catalogue.stages[first : first + count]
+    for index, kind in enumerate(zip(*(kinds[name].tolist() for name in _SHOWN), strict=True)):
+        tasks, first_child, child_count, task_s, below_s, classes, cpu, memory_gb = kind
         task_s = task_s if job.task_s is None else job.task_s[index]
         unlaunched, running = job.unlaunched[index], job.running[index]
         if min(unlaunched, running) < 0 or unlaunched + running > tasks:
