@@ -7,14 +7,13 @@ DEMO := --executors 10 --jobs 100 --load 0.8
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+# pip would compile the bytecode on one core, and leave out ours.
+.venv/.installed-dev: EXTRAS := [dev]
+.venv/.installed .venv/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) -e .
-	touch $@
-
-.venv/.installed-dev: .venv/.installed
-	$(INSTALL) -e ".[dev]"
-	touch $@
+	$(INSTALL) --no-compile -e ".$(EXTRAS)"
+	-$(BIN)/python -m compileall -qq -j0 .venv/lib src
+	touch .venv/.installed $@
 
 demo: install
 	$(BIN)/apportion dag train $(DEMO) --minutes 2 --out demo --overwrite
@@ -28,14 +27,17 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Idle BLAS threads spin, on cores that the other tests need.
 test: .venv/.installed-dev
-	$(MAKE) -j2 --output-sync test-kernels test-rest
+	OPENBLAS_NUM_THREADS=1 $(MAKE) -j2 --output-sync test-kernels test-rest
 
 # Kernels check no index, so their tests run with bounds checks compiled in.
 test-kernels: lint
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m kernels
 
+# The comparison compiles the largest kernels, which each worker would otherwise do for itself.
 test-rest: .venv/.installed-dev
+	$(BIN)/apportion dag compare $(DEMO) --episodes 2 --policy fair --policy learned >/dev/null
 	$(BIN)/pytest -q -m "not kernels" -n 2 --dist loadfile
 
 bench: install

@@ -59,20 +59,20 @@ def test_a_run_learns_leaves_its_files_and_is_never_overwritten_unasked(train, t
     assert (run.path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_a_stopped_run_resumes_to_the_same_policy(apportion, train, tmp_path, stop, status):
+def test_a_stopped_run_resumes_to_the_same_policy(apportion, train, tmp_path):
     flags = ["--iterations", "150", "--warm-start", "none"]
     command = [sys.executable, "-m", "apportion", "dag", "train", "--config", "quick.toml"]
-    run = RunFolder(tmp_path / "stopped")
-    with subprocess.Popen([*command, *flags, "--out", run.path], cwd=tmp_path) as process:
-        while not run.checkpoint.exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(stop)
-    assert process.returncode == status
-    assert 0 < run.read_position().iteration < 150
-    apportion("dag", "train", "--resume", "--out", "stopped")
     train(*flags, "--out", "whole", "--workers", 1)
-    assert np.array_equal(weights(run.path), weights(tmp_path / "whole"))
+    for stop, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
+        run = RunFolder(tmp_path / stop.name)
+        with subprocess.Popen([*command, *flags, "--out", run.path], cwd=tmp_path) as process:
+            while not run.checkpoint.exists() and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(stop)
+        assert process.returncode == status
+        assert 0 < run.read_position().iteration < 150
+        apportion("dag", "train", "--resume", "--out", stop.name)
+        assert np.array_equal(weights(run.path), weights(tmp_path / "whole")), stop.name
 
 
 @pytest.mark.usefixtures("quick_tuning")
