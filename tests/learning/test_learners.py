@@ -62,14 +62,14 @@ class Doors:
         return lambda random: iter([Batch((states[steps], actions[steps]), steps)])
 
 
-def learn(path, iterations, problem=None, workers=1, **recipe):
+def learn(path, iterations, problem=None, workers=1, seconds=math.inf, **recipe):
     folder = RunFolder(path)
     with Workers(workers) as pool, Monitor(folder.events, "rule", first_iteration=0) as monitor:
         return Trainer(
             problem or Doors(),
             Recipe.parse({"warm_start": "none"} | recipe, ""),
             Curve(baseline="rule", baseline_cost=1.5),
-            budget=Budget(time.monotonic(), iterations=iterations),
+            budget=Budget(time.monotonic(), time.monotonic() + seconds, iterations),
             seed=0,
             folder=folder,
             workers=pool,
@@ -109,6 +109,23 @@ def test_algorithms_take_equal_turns(tmp_path):
         ("ppo", 3),
         ("evolution", 6),
     ]
+
+
+def test_the_time_left_after_compiling_is_shared_out_and_used(tmp_path, monkeypatch):
+    class Compiled(Doors):
+        now_s, is_compiled = 0.0, False
+
+        def cost(self, weights, seed, *, short):
+            self.now_s += 0.01 if self.is_compiled else 60
+            self.is_compiled = True
+            return super().cost(weights, seed, short=short)
+
+    problem = Compiled()
+    monkeypatch.setattr(time, "monotonic", lambda: problem.now_s)
+    _, curve = learn(tmp_path, None, problem, seconds=100, algorithm="es+es")
+    ends_s = [each.seconds for each in curve.points]
+    assert ends_s == pytest.approx([80, 100], abs=2)
+    assert ends_s[-1] <= 100
 
 
 @pytest.mark.parametrize("algorithm", ["reinforce", "ppo"])

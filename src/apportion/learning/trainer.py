@@ -86,6 +86,8 @@ class Trainer:
     def run(self, monitor: Monitor) -> tuple[Array, Curve]:
         self._hold()
         try:
+            if math.isfinite(self._budget.deadline):
+                self._compile()
             if self._has_start and not self._at.curve.points:
                 self._validate(monitor)
             while True:
@@ -108,6 +110,12 @@ class Trainer:
     @property
     def _algorithm(self) -> str:
         return "imitation" if self._at.turn == _WARM_START else self._turns[self._at.turn]
+
+    def _compile(self) -> None:
+        """Compiling would otherwise use up the first turn, and pass for a validation's length."""
+        self._problem.cost(self._best, derive(self._seed, "training", 0), short=True)
+        if self._at.iteration == 0:
+            self._update(turn_started_s=self._spent_s())
 
     def _iterate(self, monitor: Monitor) -> None:
         began, settings = time.monotonic(), getattr(self._recipe, self._algorithm)
