@@ -71,7 +71,8 @@ def tune(
         return _rule(cluster, RULES[rule], dict(zip(ranges, position.tolist(), strict=True)))
 
     def cost(position: Array) -> float:
-        runs = (simulate(cluster, jobs, rule_at(position), seed=each) for jobs, each in episodes)
+        tried = rule_at(position)
+        runs = (simulate(cluster, jobs, tried, seed=each) for jobs, each in episodes)
         return sum(cost_of(run, objective) for run in runs)
 
     low, high = np.transpose(list(ranges.values()))
