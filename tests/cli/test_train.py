@@ -35,6 +35,10 @@ def weights(folder):
     return dag.LearnedPolicy.load(folder / "policy.safetensors")._weights
 
 
+def iterations_saved(run):
+    return run.read_position().iteration if run.checkpoint.exists() else 0
+
+
 def test_a_run_learns_leaves_its_files_and_is_never_overwritten_unasked(train, tmp_path):
     done = train("--out", "run", "--iterations", 200, "--episodes", 100, "--json")
     fair, tuned, learned = json.loads(done.stdout)["policies"]
@@ -61,18 +65,22 @@ def test_a_run_learns_leaves_its_files_and_is_never_overwritten_unasked(train, t
 
 def test_a_stopped_run_resumes_to_the_same_policy(apportion, train, tmp_path):
     flags = ["--iterations", "150", "--warm-start", "none"]
-    command = [sys.executable, "-m", "apportion", "dag", "train", "--config", "quick.toml"]
     train(*flags, "--out", "whole", "--workers", 1)
-    for stop, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
-        run = RunFolder(tmp_path / stop.name)
-        with subprocess.Popen([*command, *flags, "--out", run.path], cwd=tmp_path) as process:
-            while not run.checkpoint.exists() and process.poll() is None:
+    run, reached = RunFolder(tmp_path / "run"), 0
+    command = [sys.executable, "-m", "apportion", "dag", "train", "--out", "run"]
+    for arguments, stop, status in [
+        (["--config", "quick.toml", *flags], signal.SIGKILL, -9),
+        (["--resume"], signal.SIGINT, 130),
+    ]:
+        with subprocess.Popen([*command, *arguments], cwd=tmp_path) as process:
+            while iterations_saved(run) == reached and process.poll() is None:
                 time.sleep(0.01)
             process.send_signal(stop)
         assert process.returncode == status
-        assert 0 < run.read_position().iteration < 150
-        apportion("dag", "train", "--resume", "--out", stop.name)
-        assert np.array_equal(weights(run.path), weights(tmp_path / "whole")), stop.name
+        assert reached < iterations_saved(run) < 150
+        reached = iterations_saved(run)
+    apportion("dag", "train", "--resume", "--out", "run")
+    assert np.array_equal(weights(run.path), weights(tmp_path / "whole"))
 
 
 @pytest.mark.usefixtures("quick_tuning")
