@@ -14,6 +14,7 @@ from apportion.tuning.config import Objective
 from apportion.tuning.dqn.knobs import Knobs
 from apportion.tuning.importance import importance
 from apportion.tuning.parameters import Bounds, Known, parse, resolve
+from apportion.tuning.rig import Rig
 
 
 def true_gain(values):
@@ -26,6 +27,13 @@ def test_the_search_finds_most_of_the_gain_and_states_it_truly(db):
     best = {"queue_depth": 24, "readahead": 2**19, "dirty_ratio": 0.5, "compression": True}
     assert true_gain(status.best) > 0.75 * true_gain(best | {"scheduler": "deadline"})
     assert status.gain_interval[0] < true_gain(status.best) < status.gain_interval[1]
+
+
+def test_a_setting_that_was_just_confirmed_is_not_measured_again(db, monkeypatch):
+    shown = []
+    monkeypatch.setattr(Rig, "show", lambda _, activity: shown.append(activity.split()[0]))
+    assert tuning.run(simulated(), db, ticks=90).gain > 0.3
+    assert "measuring" not in shown[shown.index("racing") :]
 
 
 def test_the_tick_after_a_change_is_never_measured(tmp_path):

@@ -32,6 +32,11 @@ class Baseline:
         self.windows.append(window)
 
     @property
+    def is_known(self) -> bool:
+        """Whether both its level and the noise have been measured twice."""
+        return min(len(self.windows), len(self._jumps)) >= 2
+
+    @property
     def noise(self) -> float:
         """Of one window's score. Taken from successive windows, it is blind to slow drift."""
         return max(math.sqrt(fmean([jump**2 for jump in self._jumps] or [0]) / 2), _LEAST_NOISE)

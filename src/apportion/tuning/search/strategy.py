@@ -8,11 +8,11 @@ from statistics import fmean
 from apportion.seeds import derive
 from apportion.tuning.parameters import Changes
 from apportion.tuning.records import Incumbent, Lead, Outcome, Trial
-from apportion.tuning.rig import Breached, Rig, Spoilt
+from apportion.tuning.rig import Breached, Rig, Spoilt, Window
 from apportion.tuning.search.evidence import LOOKS, Baseline, is_proven
 from apportion.tuning.search.proposals import Proposer
 
-_WARM_UP_WINDOWS, _RACE_WINDOWS, _AUDIT_PAIRS = 3, 4, 8
+_RACE_WINDOWS, _AUDIT_PAIRS = 4, 8
 _SCOUTING_TRIALS, _SETTLING_TRIALS, _REMEMBERED_TRIALS = 30, 10, 500
 _SCOUTING_PAIRS = 5
 _FIRST_CLEAR_LEAD, _LAST_CLEAR_LEAD = 7, 3  # in standard errors, over the scouting trials
@@ -41,7 +41,7 @@ class Search:
         simplifications = (self._failures >= _SETTLING_TRIALS) + is_resting
         if incumbent.changes != self._baseline_of:
             self._reopen("A guard ended the last setting")
-        elif len(self._baseline.windows) < _WARM_UP_WINDOWS:
+        elif not self._baseline.is_known:
             rig.show("measuring the noise")
             self._hold()
         elif shifted := self._baseline.shifted():
@@ -104,6 +104,7 @@ class Search:
         if challenger is None:
             return
         self._windows, proof = 0, None
+        measured: list[Window] = []
         outcome: Outcome = "dropped"
         lead: float | None = None
         self._store.end_trial(trial, "running", 0, None, None)
@@ -114,7 +115,7 @@ class Search:
             if is_promising:
                 rig.show(f"confirming trial {trial}")
                 outcome = "unconfirmed"
-                proof, is_confirmed = self._confirm(challenger)
+                proof, is_confirmed = self._confirm(challenger, measured)
                 lead, outcome = proof.mean, "kept" if is_confirmed else outcome
         except Breached:
             lead, outcome = None, "unsafe"
@@ -122,7 +123,7 @@ class Search:
             lead, outcome = None, "void" if outcome == "dropped" else outcome
         level = None if lead is None else incumbent.lead.mean + lead
         if outcome == "kept" and proof:
-            self._keep(challenger, proof)
+            self._keep(challenger, proof, measured)
         self._store.end_trial(trial, outcome, self._windows, lead, level)
         self._count(*self._store.trials(1))
         if outcome == "unsafe":
@@ -187,12 +188,14 @@ class Search:
         error = self._baseline.noise * math.sqrt(1 / len(scores) + 1 / len(usual))
         return lead, (lead - self._least) / error
 
-    def _confirm(self, challenger: Changes) -> tuple[Lead, bool]:
-        """On windows that played no part in choosing it."""
+    def _confirm(self, challenger: Changes, measured: list[Window]) -> tuple[Lead, bool]:
+        """On windows that played no part in choosing it. Its own are added to `measured`."""
         differences = []
         for count in range(1, (_SCOUTING_PAIRS if self._is_scouting else LOOKS[-1]) + 1):
             self._windows += 1
-            differences.append(self._pair(challenger, "confirm"))
+            difference, window = self._pair(challenger, "confirm")
+            differences.append(difference)
+            measured.append(window)
             lead = self._baseline.lead(differences)
             if lead.mean < self._least + lead.error * (count - 4) / 10:
                 break
@@ -201,17 +204,20 @@ class Search:
                 return lead, True
         return lead, False
 
-    def _pair(self, other: Changes, reason: str) -> float:
-        """The other's score less the incumbent's. Their order is drawn, to cancel any rhythm."""
-        if self._random.random() < 0.5:
-            return self._rig.window(other, reason).score - self._hold(reason)
-        return -self._hold(reason) + self._rig.window(other, reason).score
+    def _pair(self, other: Changes, reason: str) -> tuple[float, Window]:
+        """The other's lead, and its window. Their order is drawn, to cancel any rhythm."""
+        held = self._hold(reason) if self._random.random() >= 0.5 else None
+        window = self._rig.window(other, reason)
+        return window.score - (self._hold(reason) if held is None else held), window
 
-    def _keep(self, challenger: Changes, step: Lead) -> None:
+    def _keep(self, challenger: Changes, step: Lead, measured: list[Window]) -> None:
         rig, before = self._rig, self._rig.incumbent
         after = Incumbent(challenger, before.lead.then(step), before.steps + 1)
         message = f"Kept {rig.control.describe(challenger)}: {step}."
         self._crown(after if challenger else Incumbent({}), "kept", message)
+        # Its confirmation has measured it already, so the search need not wait for that.
+        for window in measured:
+            self._baseline.add(window)
 
     def _simplify(self, pairs: int) -> None:
         """A winner carries changes that played no part. They go, if that does no harm."""
@@ -219,7 +225,7 @@ class Search:
         simpler = self._proposer.simplified(before.changes, self._baseline.noise)
         if simpler and simpler != before.changes:
             rig.show("trying fewer changes")
-            step = self._baseline.lead([self._pair(simpler, "confirm") for _ in range(pairs)])
+            step = self._baseline.lead([self._pair(simpler, "confirm")[0] for _ in range(pairs)])
             if step.mean > -step.error:
                 message = f"Kept only {rig.control.describe(simpler)}: {step}."
                 self._crown(
@@ -231,7 +237,7 @@ class Search:
         rig, changes = self._rig, self._rig.incumbent.changes
         rig.show("measuring the gain over the original")
         try:
-            lead = self._baseline.lead([-self._pair({}, "audit") for _ in range(_AUDIT_PAIRS)])
+            lead = self._baseline.lead([-self._pair({}, "audit")[0] for _ in range(_AUDIT_PAIRS)])
         except Breached:
             rig.crown(rig.incumbent._replace(steps=1), "audit", "The original breaches a guard.")
             return
