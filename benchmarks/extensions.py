@@ -12,7 +12,6 @@ from apportion import dag
 from apportion.evaluation.intervals import paired_gain
 
 PACKERS = ["tuned:tetris", "tuned:graphene", "tuned"]
-EPISODES = 200
 
 
 def cases(data: Path) -> dict:
@@ -77,6 +76,8 @@ def main() -> None:
     options.add_argument("--minutes", type=float, default=3)
     options.add_argument("--searches", type=int, default=1, help="for each packing rule")
     options.add_argument("--policy", action="append", default=[], help="another to compare")
+    options.add_argument("--episodes", type=int, default=200, help="of the final comparison")
+    options.add_argument("--seed", type=int, default=0, help="of the final comparison")
     arguments = options.parse_args()
     for name in arguments.case:
         cluster, traffic, objective, rules = cases(arguments.data)[name]()
@@ -96,7 +97,8 @@ def main() -> None:
                     episodes=2,
                 )
             policies[label] = run.policy
-        result = dag.compare(cluster, traffic, policies, objective=objective, episodes=EPISODES)
+        final = {"objective": objective, "episodes": arguments.episodes, "seed": arguments.seed}
+        result = dag.compare(cluster, traffic, policies, **final)
         print(f"{name}: {result.setting}")
         for outcome, row in zip(result.outcomes, result.table.rows, strict=True):
             gain = paired_gain(result.outcomes[-1]._contender.costs, outcome._contender.costs)
