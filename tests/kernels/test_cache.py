@@ -13,8 +13,10 @@ import logging
 logging.basicConfig(level=logging.INFO)
 from apportion import dag
 from apportion.dag.durations import expect_durations
+from apportion.kernels.compiler import is_compiled_already
+was_compiled = is_compiled_already(expect_durations)
 dag.Cluster(dag.load_workload("synthetic"))
-print(sum(expect_durations.stats.cache_hits.values()))
+print(was_compiled, sum(expect_durations.stats.cache_hits.values()))
 """
 
 
@@ -26,7 +28,7 @@ def test_a_second_process_finds_the_first_ones_kernels(tmp_path):
         )
         for _ in range(2)
     )
-    assert (first.stdout, second.stdout) == ("0\n", "1\n")
+    assert (first.stdout, second.stdout) == ("False 0\n", "True 1\n")
     assert "Compiling the simulator" in first.stderr
     assert "Compiling" not in second.stderr
     assert list(tmp_path.rglob("*.nbi"))

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from apportion.dag.arrivals import Arrivals, Traffic, traffic_like
 from apportion.dag.cluster import Cluster
 from apportion.dag.comparison import Comparison, Outcome
+from apportion.dag.compiling import compile_side_by_side
 from apportion.dag.lookup import load_policy
 from apportion.dag.objectives import Objective, require_objective
 from apportion.dag.policy import Policy, is_compiled
@@ -53,6 +54,7 @@ def compare(
     outcomes = []
     with workers_for(workers) as pool:
         pool.share(cluster)
+        compile_side_by_side(pool)
         for (name, _), policy in zip(named, found, strict=True):
             is_tuned = isinstance(policy, str) or name == TUNED
             if isinstance(policy, str):

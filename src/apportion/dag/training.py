@@ -9,6 +9,7 @@ from apportion.dag.arrivals import Traffic
 from apportion.dag.cluster import Cluster
 from apportion.dag.comparing import Jobs, compare, plan_episodes
 from apportion.dag.comparison import Comparison
+from apportion.dag.compiling import compile_side_by_side
 from apportion.dag.hardware import ExecutorClass
 from apportion.dag.lookup import load_policy
 from apportion.dag.network.layout import without_unused
@@ -97,6 +98,7 @@ def train(
         pool.share(cluster)
         run = Run(out, config, cluster.workload, start, started, resume, overwrite)
         start = LearnedPolicy.load(run.folder.start) if run.folder.start.exists() else None
+        compile_side_by_side(pool)
         curve = run.curve or _baseline(cluster, traffic, run, pool)
         tuned, began = load_policy(curve.baseline), time.monotonic()
         probe = simulate(cluster, traffic.sample(cluster, run.validation_seeds[0]), tuned)

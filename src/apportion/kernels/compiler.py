@@ -51,6 +51,12 @@ def entry(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def is_compiled_already(compiled: Any) -> bool:
+    """Whether an entry is in memory or on disk."""
+    indexes = Path(compiled.stats.cache_path).glob(f"*.{compiled.__name__}-*.nbi")
+    return bool(compiled.signatures) or any(indexes)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own first imports all that compiling needs, which loading a kernel does not."""
 
@@ -84,7 +90,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         if not self.announced and started.data["dispatcher"] in _entries:
             self.announced = True
             logging.getLogger(__name__).info(
-                "Compiling the simulator. This takes under a minute, and is kept for later runs."
+                "Compiling the simulator. This takes up to a minute, and is kept for later runs."
             )
 
     def on_end(self, ended: Any) -> None:
