@@ -10,7 +10,12 @@ import numpy.typing as npt
 from apportion.tabular import Sheet
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
-_NUMERIC_DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:[ T,]+(.*))?")
+_NUMERIC_DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:[ T,]++(.*))?")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_MONTH = rf"({'|'.join(_MONTHS)})[A-Z]*\.?"
+_NAMED_DATE = re.compile(
+    rf"(?:[A-Z]+,? )?(?:(\d\d?)[-/ ]{_MONTH}|{_MONTH} +(\d\d?)),?[-/ ](\d{{4}})(?:[ :,@]++(.*))?"
+)
 _CLOCK = re.compile(r"(\d{1,2})(:[\d:.,]+) ?([AP]M)? ?(?:UTC|GMT)?(.*)")
 # An epoch time in seconds stays below this until the year 5138.
 _LARGEST_S = 1e11
@@ -58,12 +63,16 @@ def _is_day_first(sheet: Sheet, cells: Sequence[str]) -> bool:
 
 
 def _as_iso(text: str, is_day_first: bool) -> str:
-    if not (date := _NUMERIC_DATE.fullmatch(text)):
+    if date := _NUMERIC_DATE.fullmatch(text):
+        first, _, second, third, clock = date.groups()
+        year, month, day = first, second, third
+        if len(first) < 4:
+            year, month, day = (third, second, first) if is_day_first else (third, first, second)
+    elif date := _NAMED_DATE.fullmatch(text):
+        year, day, clock = date[5], date[1] or date[4], date[6]
+        month = _MONTHS.index(date[2] or date[3]) + 1
+    else:
         return text
-    first, _, second, third, clock = date.groups()
-    year, month, day = first, second, third
-    if len(first) < 4:
-        year, month, day = (third, second, first) if is_day_first else (third, first, second)
     if time := _CLOCK.fullmatch(clock or "0:00"):
         hour = int(time[1]) % 12 + 12 * (time[3] == "PM") if time[3] else int(time[1])
         zone = time[4] or ("Z" if text.endswith(("UTC", "GMT")) else "")

@@ -48,6 +48,9 @@ def test_azures_totals(data):
         ("31.03.2026 12:00:00", "31.03.2026 12:01:01.5", "01.04.2026 12:00:00"),
         ("3/31/2026 12:00:00 AM", "3/31/2026 12:01:01.5 AM", "4/1/2026"),
         ("2026-03-31 1:00:00 PM UTC", "2026-03-31 13:01:01.5 UTC", "2026-04-01 13:00 UTC"),
+        ("31 Mar 2026 12:00", "31-MAR-2026 12:01:01.5", "2026-04-01 12:00"),
+        ('"March 31, 2026, 1:00 PM"', '"Mar 31, 2026 @ 13:01:01.500"', "Apr. 1 2026 13:00"),
+        ('"Tue, 31 Mar 2026 12:00:00 GMT"', "31/Mar/2026:14:01:01.5 +0200", "2026-04-01T12:00Z"),
     ],
 )
 def test_times_in_any_spelling_and_order(tmp_path, times):
@@ -73,6 +76,8 @@ def test_a_name_in_another_case_or_form_is_the_same_function(tmp_path):
     [
         ("3/4/2026,a,1\n4/4/2026,a,1", "day or month first"),
         ("2026-03-04,a,1\n2026-03-04T01:00Z,a,1", "line 3: some times have a time zone"),
+        ("31-Mar-26 12:00,a,1", "write it as 2026-03-31T14:05:09"),
+        ("31 Apr 2026,a,1", "line 2: time is '31 Apr 2026'"),
         ("noon,a,1", "line 2: time is 'noon'"),
         ("46111.9986,a,1\n46112.0004,a,1", "spreadsheet's date or seconds"),
         ("0,a,-1", "line 2: duration is negative"),
