@@ -10,7 +10,8 @@ from apportion.dag.rules import RULES
 
 pytestmark = pytest.mark.kernels
 POLICIES = {name: rule() for name, rule in RULES.items()} | {
-    "learned": untrained_policy(placing=True)
+    "learned": untrained_policy(placing=True),
+    "reserving": RULES["shortest-first"](reserve=1, foresight=1),
 }
 
 

@@ -4,6 +4,7 @@ import pytest
 from builders import Deciding, arrivals, stage, workload
 
 from apportion import InputError, PolicyError, dag
+from apportion.dag.network.layout import CLASS_HEAD
 
 pytestmark = pytest.mark.kernels
 SMALL, LARGE = {"memory_gb": 1}, {"memory_gb": 3}
@@ -71,6 +72,36 @@ def test_a_reserve_spares_a_short_job_the_wait_for_long_tasks(slots, wait_s):
     # The long job has two executors throughout, and so three waves.
     assert episode.jct_s.tolist() == [300, 1]
     assert set(episode.decisions().select("job", "reserve").rows()) == {(0, 1), (1, 0)}
+
+
+def behind_a_job_that_widens(later, policy):
+    widens = [stage(1, 10_000) | LARGE, stage(4, 10_000, 0) | LARGE]
+    case = {"widens": widens, "later": [later | LARGE]}, [(0, "widens"), (0, "later")]
+    return run(*case, policy, {"slots": True}, executors=["1x1gb", "4x4gb"])
+
+
+@pytest.mark.parametrize(
+    ("later", "foresight", "jct_s"),
+    [
+        (stage(4, 100_000), 0, [50, 150]),
+        (stage(4, 100_000), 1, [20, 120]),
+        # Six short tasks fill the gap, and the other 40 take ten waves after the first job.
+        (stage(46, 5000), 1, [20, 70]),
+    ],
+)
+def test_foresight_keeps_only_long_tasks_out_of_an_earlier_jobs_way(later, foresight, jct_s):
+    rule = f"shortest-first:min_limit=5,foresight={foresight}"
+    assert behind_a_job_that_widens(later, rule).jct_s.tolist() == jct_s
+
+
+@pytest.mark.parametrize(("lane", "first_reserves"), [(0, [0, 0]), (14, [0, 3]), (15, [3, 3])])
+def test_the_network_has_a_weight_for_each_kind_of_reserve(lane, first_reserves):
+    bundled = dag.load_policy("learned")
+    weights = bundled._weights.copy()
+    weights[CLASS_HEAD[0].bias, lane] = 100
+    policy = dag.LearnedPolicy(weights, None, bundled.curve)
+    decisions = behind_a_job_that_widens(stage(4, 100_000), policy).decisions()
+    assert decisions["reserve"][:2].to_list() == first_reserves
 
 
 def test_starting_the_longest_chain_first_hides_it_behind_wide_stages():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion.dag.backfilling import reserve_for_jobs_ahead
 from apportion.dag.board import (
     NONE,
     Board,
@@ -60,6 +61,7 @@ SETTINGS = record(
     patience=np.float64,
     reserve=np.float64,
     large_job_s=np.float64,
+    foresight=np.float64,
 )
 
 
@@ -109,6 +111,7 @@ def plan_by_rule(catalogue: Catalogue, board: Board, rule: CompiledRule, plan: A
             if catalogue.profiles[job.profile].work_s > settings.large_job_s:
                 plan[rank].reserve = possible_reserve(catalogue, settings.reserve)
             keep_possible(catalogue, plan[rank])
+        reserve_for_jobs_ahead(catalogue, board, plan, count, settings.foresight)
     return count
 
 

@@ -153,6 +153,8 @@ class ShortestFirst(_Placing):
     reserve: Annotated[float, Field(ge=0)] = 0.0
     """How many of the largest class a job leaves free, if its size is above `large_job_s`."""
     large_job_s: Annotated[float, Field(ge=0)] = 0.0
+    foresight: Fraction = 0.0
+    """Of the executors that a job ahead will soon want, the share that longer tasks leave free."""
 
 
 class Random(Rule):

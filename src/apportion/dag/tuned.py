@@ -98,6 +98,7 @@ def _ranges(cluster: Cluster, rule: str, objective: Objective) -> dict[str, tupl
         ranges["chain_share"] = 0.0, 2 * _FIRST_CHAIN_SHARE
         if len(cluster.classes) > 1:
             ranges["fitting_weight"] = 0.0, 4.0
+            ranges["foresight"] = 0.0, 1.0
     if len(cluster.classes) > 1:
         ranges["headroom"] = 0.0, len(cluster.classes)
         if rule == ShortestFirst.name:
@@ -130,6 +131,7 @@ def _default_position(cluster: Cluster, rule: Rule) -> dict[str, float]:
     position = dict(rule) | {
         "headroom": len(cluster.classes),
         "chain_share": _FIRST_CHAIN_SHARE,
+        "foresight": 1.0,
         "log_large_job": -1.0,
         "log_patience": _ENDLESS_LOG_PATIENCE,
     }

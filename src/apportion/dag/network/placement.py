@@ -2,11 +2,15 @@
 
 The stage's and the job's embeddings give a weight to each feature of a class or host. Those that
 score above zero are allowed, and so is the best. With zero weights, all are, and none is reserved.
+
+Reserves have the same two weights for every decision. Were one job's larger by chance than that of
+a job behind it, the later job would take each executor first.
 """
 
 import numpy as np
 
-from apportion.dag.board import ANY, Board, has, stage_work_s
+from apportion.dag.backfilling import reserve_for_jobs_ahead
+from apportion.dag.board import ANY, Board, has, job_work_and_path_s, stage_work_s
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.fitting import (
     can_run_on,
@@ -25,7 +29,8 @@ from apportion.kernels.lanes import Lanes, load, log2, padded, total
 _ALLOWED_AT_FIRST = 1.0
 _EMBEDDING_SCALE = 0.25
 _RESERVE_SHARE = 0.05  # of the largest class, for each unit of score
-_RESERVE_LANE = 15  # The class head's last output, which weighs no feature of a class.
+_FORESIGHT_SCALE = 3.0
+_FORESIGHT_LANE, _RESERVE_LANE = 14, 15  # of the class head's biases; they weigh no feature
 _TINY_S = 1e-9
 
 
@@ -34,6 +39,7 @@ def place(
     catalogue: Catalogue, board: Board, network: Network, jobs: int, plan: Array, count: int
 ) -> None:
     _measure_demand(catalogue, board, network, jobs)
+    biases = load(network.weights, layout.CLASS_HEAD[0].bias)
     rank, job = -1, -1
     for number in range(count):
         decision = plan[number]
@@ -47,12 +53,14 @@ def place(
             weights = _weights(network, layout.CLASS_HEAD, row, index)
             decision.classes = _choose_classes(catalogue, board, network, decision, rank, weights)
             decision.reserve = _choose_reserve(
-                catalogue, board, board.stages[decision.stage], weights
+                catalogue, board, board.stages[decision.stage], biases[_RESERVE_LANE]
             )
         if catalogue.hosts > 1 and catalogue.shows_locality:
             weights = _weights(network, layout.HOST_HEAD, row, index)
             decision.hosts = _choose_hosts(catalogue, board, decision, weights)
             keep_possible(catalogue, decision)
+    foresight = min(_FORESIGHT_SCALE * biases[_FORESIGHT_LANE], 1.0)
+    reserve_for_jobs_ahead(catalogue, board, plan, count, foresight)
 
 
 @kernel
@@ -110,10 +118,14 @@ def _choose_classes(
 
 
 @kernel
-def _choose_reserve(catalogue: Catalogue, board: Board, stage: Record, weights: Lanes) -> int:
-    """Tasks are never preempted, so a large job's can keep every small one waiting."""
-    size = catalogue.profiles[board.jobs[stage.job].profile].work_s / catalogue.executors
-    score = weights[_RESERVE_LANE] * np.log2(1 + min(8 * size / catalogue.time_unit_s, 7.0))
+def _choose_reserve(catalogue: Catalogue, board: Board, stage: Record, weight: float) -> int:
+    """Tasks are never preempted, so a large job's can keep every small one waiting.
+
+    A stage that fits few executors would lose more of its speed, so it leaves fewer.
+    """
+    left_s = job_work_and_path_s(catalogue, board, board.jobs[stage.job])[0] / catalogue.executors
+    size = np.log(1 + 8 * left_s / catalogue.time_unit_s)
+    score = weight * size * catalogue.stages[stage.kind].fitting_share
     return possible_reserve(catalogue, _RESERVE_SHARE * catalogue.classes[-1].count * score)
 
 

@@ -1,0 +1,42 @@
+"""Keeps long tasks off executors that a job further ahead in the plan is about to want.
+
+A job in a narrow stage leaves most of the cluster free. Tasks are never preempted, so if a later
+job fills it with long ones, the first must wait for them when it widens.
+"""
+
+from apportion.dag.board import NONE, Board, is_runnable
+from apportion.dag.catalogue import Catalogue
+from apportion.dag.fitting import possible_reserve
+from apportion.kernels.compiler import Array, Record, kernel
+
+
+@kernel
+def reserve_for_jobs_ahead(
+    catalogue: Catalogue, board: Board, plan: Array, count: int, foresight: float
+) -> None:
+    """Adds to each reserve `foresight` times the most that one job ahead will want."""
+    job, wanted, wanted_in_s = NONE, 0.0, 0.0
+    for rank in range(count if foresight > 0 else 0):
+        decision = plan[rank]
+        stage = board.stages[decision.stage]
+        if stage.job != job and job != NONE:
+            more, in_s = _widening(catalogue, board, board.jobs[job])
+            if more > wanted:
+                wanted, wanted_in_s = more, in_s
+        job = stage.job
+        if stage.task_s > wanted_in_s:
+            decision.reserve = possible_reserve(catalogue, decision.reserve + foresight * wanted)
+
+
+@kernel
+def _widening(catalogue: Catalogue, board: Board, job: Record) -> tuple[float, float]:
+    """How many more executors its widest later stage can use, and its longest running task."""
+    widest = running_s = 0.0
+    for number in range(job.first_stage, job.end_stage):
+        stage = board.stages[number]
+        if stage.running > 0:
+            running_s = max(running_s, stage.task_s)
+        if not is_runnable(stage):
+            fitting = catalogue.stages[stage.kind].fitting_share * catalogue.executors
+            widest = max(widest, min(stage.unlaunched, fitting))
+    return widest - job.running, running_s
