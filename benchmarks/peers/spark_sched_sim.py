@@ -107,7 +107,7 @@ def _action(environment, snapshot: dag.Snapshot, plan) -> dict[str, int]:
             held[source[0]] -= count
             held[target[0]] += count
     choices = {(s.job_id, s.id_): place for place, s in enumerate(environment.schedulable_stages)}
-    for chosen, limit, _, _ in plan:
+    for chosen, limit, *_ in plan:
         wanted = min(limit - held[chosen.job], offered)
         for stage in (chosen, *jobs[chosen.job].next_stages):
             if wanted > 0 and (stage.job, stage.index) in choices:
