@@ -6,8 +6,8 @@ import pytest
 
 from apportion import dag
 from apportion.dag import compiling, engine
-from apportion.dag.network.planning import plan_by_network
-from apportion.dag.rule_kernels import plan_by_rule
+from apportion.dag.network.planning import plan_by_network, run_network
+from apportion.dag.rule_kernels import run_rule
 from apportion.workers import Workers
 
 
@@ -39,7 +39,8 @@ def test_what_is_compiled_ahead_serves_any_cluster(cold, started, monkeypatch):
     compiling.compile_network()
     compare(workers=2)
     assert [each.returncode for each in started] == [0]
-    assert [len(e.signatures) for e in (engine.advance, plan_by_rule, plan_by_network)] == [1] * 3
+    entries = engine.advance, run_rule, plan_by_network, run_network
+    assert [len(each.signatures) for each in entries] == [1] * 4
 
 
 def test_one_worker_means_one_process(cold, started):
