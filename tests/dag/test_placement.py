@@ -94,6 +94,18 @@ def test_foresight_keeps_only_long_tasks_out_of_an_earlier_jobs_way(later, fores
     assert behind_a_job_that_widens(later, rule).jct_s.tolist() == jct_s
 
 
+def test_of_two_jobs_that_will_want_a_whole_class_the_sooner_counts():
+    profiles = {
+        "late": [stage(1, 50_000) | LARGE, stage(60, 100, 0) | LARGE],
+        "soon": [stage(1, 10_000) | LARGE, stage(6, 10_000, 0) | LARGE],
+        "filler": [stage(10, 20_000) | LARGE],
+    }
+    case = profiles, list(enumerate(profiles))
+    rule, system = "shortest-first:min_limit=7,foresight=1", {"executors": ["1x1gb", "6x4gb"]}
+    decisions = run(*case, rule, {"slots": True}, **system).decisions()
+    assert decisions.filter(time_s=2, job=2)["reserve"].to_list() == [5]
+
+
 @pytest.mark.parametrize(("lane", "first_reserves"), [(0, [0, 0]), (14, [0, 3]), (15, [3, 3])])
 def test_the_network_has_a_weight_for_each_kind_of_reserve(lane, first_reserves):
     bundled = dag.load_policy("learned")

@@ -9,23 +9,30 @@ from apportion.dag.catalogue import Catalogue
 from apportion.dag.fitting import possible_reserve
 from apportion.kernels.compiler import Array, Record, kernel
 
+MOST_FORESIGHT = 2.0
+"""Over 1 pays, because a job's later stage may not fit the executors that the job has now."""
+
 
 @kernel
 def reserve_for_jobs_ahead(
     catalogue: Catalogue, board: Board, plan: Array, count: int, foresight: float
 ) -> None:
-    """Adds to each reserve `foresight` times the most that one job ahead will want."""
-    job, wanted, wanted_in_s = NONE, 0.0, 0.0
+    """Adds to each reserve `foresight` times the most that one job ahead will want.
+
+    Where several want all that can be reserved, the one that wants it soonest counts.
+    """
+    job, wanted, wanted_in_s = NONE, 0, 0.0
     for rank in range(count if foresight > 0 else 0):
         decision = plan[rank]
         stage = board.stages[decision.stage]
         if stage.job != job and job != NONE:
-            more, in_s = _widening(catalogue, board, board.jobs[job])
-            if more > wanted:
+            widening, in_s = _widening(catalogue, board, board.jobs[job])
+            more = possible_reserve(catalogue, foresight * widening)
+            if more > wanted or (more == wanted and in_s < wanted_in_s):
                 wanted, wanted_in_s = more, in_s
         job = stage.job
         if stage.task_s > wanted_in_s:
-            decision.reserve = possible_reserve(catalogue, decision.reserve + foresight * wanted)
+            decision.reserve = possible_reserve(catalogue, decision.reserve + wanted)
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from apportion.dag import rule_kernels
+from apportion.dag.backfilling import MOST_FORESIGHT
 from apportion.dag.board import Board
 from apportion.dag.cluster import Cluster
 from apportion.dag.hardware import MAX_CLASSES
@@ -153,8 +154,8 @@ class ShortestFirst(_Placing):
     reserve: Annotated[float, Field(ge=0)] = 0.0
     """How many of the largest class a job leaves free, if its size is above `large_job_s`."""
     large_job_s: Annotated[float, Field(ge=0)] = 0.0
-    foresight: Fraction = 0.0
-    """Of the executors that a job ahead will soon want, the share that longer tasks leave free."""
+    foresight: Annotated[float, Field(ge=0, le=MOST_FORESIGHT)] = 0.0
+    """How many executors longer tasks leave free, for each that a job ahead will soon want."""
 
 
 class Random(Rule):

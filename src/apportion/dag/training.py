@@ -136,6 +136,7 @@ def _baseline(cluster: Cluster, traffic: Traffic, run: Run[DagRunConfig], pool: 
     """Tune the rule, and measure it on the validation arrivals."""
     objective, seed = run.config.scenario.objective, run.config.seed
     _LOG.info("Tuning the baseline rule.")
+    # With one worker the rules compile only now, which must not use up the search's time.
     simulate(cluster, Traffic(jobs=1, gap_s=0).sample(cluster, seed), load_policy("fair"))
     stop = run.tuning_deadline()
     rule = tune(cluster, traffic, objective=objective, seed=seed, workers=pool, deadline=stop)

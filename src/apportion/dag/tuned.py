@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from apportion.dag.arrivals import Traffic
+from apportion.dag.backfilling import MOST_FORESIGHT
 from apportion.dag.cluster import Cluster
 from apportion.dag.objectives import Objective, cost_of, require_objective
 from apportion.dag.rules import RULES, Rule, ShortestFirst
@@ -98,7 +99,7 @@ def _ranges(cluster: Cluster, rule: str, objective: Objective) -> dict[str, tupl
         ranges["chain_share"] = 0.0, 2 * _FIRST_CHAIN_SHARE
         if len(cluster.classes) > 1:
             ranges["fitting_weight"] = 0.0, 4.0
-            ranges["foresight"] = 0.0, 1.0
+            ranges["foresight"] = 0.0, MOST_FORESIGHT
     if len(cluster.classes) > 1:
         ranges["headroom"] = 0.0, len(cluster.classes)
         if rule == ShortestFirst.name:

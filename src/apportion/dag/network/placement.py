@@ -9,7 +9,7 @@ a job behind it, the later job would take each executor first.
 
 import numpy as np
 
-from apportion.dag.backfilling import reserve_for_jobs_ahead
+from apportion.dag.backfilling import MOST_FORESIGHT, reserve_for_jobs_ahead
 from apportion.dag.board import ANY, Board, has, job_work_and_path_s, stage_work_s
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.fitting import (
@@ -29,7 +29,7 @@ from apportion.kernels.lanes import Lanes, load, log2, padded, total
 _ALLOWED_AT_FIRST = 1.0
 _EMBEDDING_SCALE = 0.25
 _RESERVE_SHARE = 0.05  # of the largest class, for each unit of score
-_FORESIGHT_SCALE = 3.0
+_FORESIGHT_SCALE = 5.0
 _FORESIGHT_LANE, _RESERVE_LANE = 14, 15  # of the class head's biases; they weigh no feature
 _TINY_S = 1e-9
 
@@ -40,11 +40,13 @@ def place(
 ) -> None:
     _measure_demand(catalogue, board, network, jobs)
     biases = load(network.weights, layout.CLASS_HEAD[0].bias)
-    rank, job = -1, -1
+    rank, job, reserve = -1, -1, 0.0
     for number in range(count):
         decision = plan[number]
-        if board.stages[decision.stage].job != job:
-            rank, job = rank + 1, board.stages[decision.stage].job
+        stage = board.stages[decision.stage]
+        if stage.job != job:
+            rank, job = rank + 1, stage.job
+            reserve = _job_reserve(catalogue, board, board.jobs[job], biases[_RESERVE_LANE])
         index = network.order[rank]
         row = network.jobs[index].first_row
         while network.candidates[row].stage != decision.stage:
@@ -52,14 +54,14 @@ def place(
         if len(catalogue.classes) > 1:
             weights = _weights(network, layout.CLASS_HEAD, row, index)
             decision.classes = _choose_classes(catalogue, board, network, decision, rank, weights)
-            decision.reserve = _choose_reserve(
-                catalogue, board, board.stages[decision.stage], biases[_RESERVE_LANE]
-            )
+            # A stage that fits few executors would lose more of its speed, so it leaves fewer.
+            share = catalogue.stages[stage.kind].fitting_share
+            decision.reserve = possible_reserve(catalogue, reserve * share)
         if catalogue.hosts > 1 and catalogue.shows_locality:
             weights = _weights(network, layout.HOST_HEAD, row, index)
             decision.hosts = _choose_hosts(catalogue, board, decision, weights)
             keep_possible(catalogue, decision)
-    foresight = min(_FORESIGHT_SCALE * biases[_FORESIGHT_LANE], 1.0)
+    foresight = min(_FORESIGHT_SCALE * biases[_FORESIGHT_LANE], MOST_FORESIGHT)
     reserve_for_jobs_ahead(catalogue, board, plan, count, foresight)
 
 
@@ -118,15 +120,11 @@ def _choose_classes(
 
 
 @kernel
-def _choose_reserve(catalogue: Catalogue, board: Board, stage: Record, weight: float) -> int:
-    """Tasks are never preempted, so a large job's can keep every small one waiting.
-
-    A stage that fits few executors would lose more of its speed, so it leaves fewer.
-    """
-    left_s = job_work_and_path_s(catalogue, board, board.jobs[stage.job])[0] / catalogue.executors
+def _job_reserve(catalogue: Catalogue, board: Board, job: Record, weight: float) -> float:
+    """Tasks are never preempted, so a large job's can keep every small one waiting."""
+    left_s = job_work_and_path_s(catalogue, board, job)[0] / catalogue.executors
     size = np.log(1 + 8 * left_s / catalogue.time_unit_s)
-    score = weight * size * catalogue.stages[stage.kind].fitting_share
-    return possible_reserve(catalogue, _RESERVE_SHARE * catalogue.classes[-1].count * score)
+    return float(_RESERVE_SHARE * catalogue.classes[-1].count * weight * size)
 
 
 @kernel
