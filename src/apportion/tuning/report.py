@@ -108,7 +108,7 @@ def _parameters(store: Store, status: Status, start_s: float) -> Section:
         figure = plots.lines(
             [plots.Series("", minutes, places, colour % 7, "steps")], "Minutes", ""
         )
-        ticks = [each.position(v) for v in each.choices or map(each.at, (0, 0.25, 0.5, 0.75, 1))]
+        ticks = [each.position(v) for v in each.choices or map(each.at, (0, 0.5, 1))]
         plots.label_y(figure, ticks, [each.show(each.at(tick)) for tick in ticks], height=170)
         figures.append((name, figure))
     return Section("The parameters", "What was in force, over time.", figures, side_by_side=True)

@@ -70,7 +70,7 @@ class Postgres(Target):
 
     def identity(self) -> str:
         [(system,)] = self._query("SELECT system_identifier FROM pg_control_system()")
-        return f"PostgreSQL {system}"
+        return f"PostgreSQL cluster {system}"
 
     def describe(self, name: str) -> Known:
         columns = "context, vartype, unit, min_val, max_val, enumvals, source"
