@@ -15,6 +15,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -38,7 +39,7 @@ JOBS = [
 ]
 BURST = 3
 """Queries arrive this many times faster than they would run one by one, on any machine."""
-RECORDED_MIXES, PASSES_ALONE = 3, 3
+RECORDED_MIXES, PASSES_ALONE = 3, 8
 SIMULATED_AS = {"fifo": "spark-fifo", "fair": "fair", "shortest-first": "shortest-first"}
 STARTED = time.monotonic()
 
@@ -146,6 +147,7 @@ def measure(folder: Path, slots: int, rounds: int, minutes: float) -> dict:
         for logs in folder.glob("alone-*")
     ]
 
+    real_alone_s = [real_s for real_s, _ in alone_pairs]
     all_pairs = [pair for pairs in mix_pairs.values() for pair in pairs]
     gains = {name: paired_gain(means_s["learned"], means_s[name]) for name in SIMULATED_AS}
     return {
@@ -161,6 +163,7 @@ def measure(folder: Path, slots: int, rounds: int, minutes: float) -> dict:
             "mix": error([np.mean(pairs, axis=0) for pairs in mix_pairs.values()]),
         },
         "single_run_error": {"alone": error(alone_pairs), "mix": error(all_pairs)},
+        "error_between_real_runs_alone": error(list(map(np.array, pairwise(real_alone_s)))),
         "mix_error_of_mean_jct": error([pair.mean(axis=1, keepdims=True) for pair in all_pairs]),
         "results_identical": True,
     }
