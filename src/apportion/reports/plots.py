@@ -93,8 +93,8 @@ def label_y(figure: Figure, places: Sequence[float], labels: Sequence[str], heig
     """For values from 0 to 1 that stand for something else."""
     texts = [escape(label, quote=False) for label in labels]
     figure["layout"]["height"] = height
-    labels = {"tickvals": places, "ticktext": texts, "automargin": True}
-    figure["layout"]["yaxis"] |= labels | {"range": [-0.05, 1.05]}
+    ticks = {"tickvals": places, "ticktext": texts, "automargin": True}
+    figure["layout"]["yaxis"] |= ticks | {"range": [-0.05, 1.05]}
 
 
 def bars(names: Sequence[str], values: Sequence[float], title: str) -> Figure:
