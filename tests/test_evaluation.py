@@ -4,6 +4,7 @@ from scipy import stats
 
 from apportion.evaluation.intervals import estimate, paired_gain
 from apportion.evaluation.verdict import Contender, verdict
+from apportion.reports.tables import gain_with_margin
 
 
 def test_the_interval_is_students():
@@ -35,6 +36,21 @@ def test_a_challenger_is_judged_against_the_best_rule(costs, opening):
     rules = [Contender("poor", True, [50, 60, 70]), Contender("good", True, [10, 20, 30])]
     [sentence] = verdict([*rules, Contender("mine", False, costs)], "JCT")
     assert sentence.startswith(opening)
+
+
+@pytest.mark.parametrize(
+    ("costs", "ending", "cell"),
+    [
+        ([15, 30, 45], "50.0% higher (95% interval 50.0% to 50.0%).", "-50.0% ± 0.0%"),
+        ([40, 80, 120], "4.0 times as high (95% interval 4.0 to 4.0).", "4.00 ± 0.00 times worse"),
+        ([10, 20, 1170], "from 100.0% lower to 82.4 times as high.", "20.0 ± 62.4 times worse"),
+    ],
+)
+def test_a_large_loss_is_a_multiple_and_no_gain_passes_the_whole(costs, ending, cell):
+    rule = Contender("rule", True, [10, 20, 30])
+    [sentence] = verdict([rule, Contender("mine", False, costs)], "JCT")
+    assert sentence.endswith(ending)
+    assert gain_with_margin(paired_gain(costs, rule.costs)) == cell
 
 
 def test_one_episode_proves_nothing():

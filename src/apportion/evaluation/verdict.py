@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from apportion.evaluation.intervals import paired_gain
 
+DOUBLED = -1.0
+"""The gain from which on a loss reads better as a multiple than as a percentage."""
+
 
 class Contender(NamedTuple):
     name: str
@@ -34,19 +37,29 @@ def verdict(contenders: Sequence[Contender], metric: str) -> list[str]:
     return [_judge(baseline, runner_up, f"the runner-up, {runner_up.name}", metric)]
 
 
+def change_in_words(gain: float) -> str:
+    if gain <= DOUBLED:
+        return f"{1 - gain:,.1f} times as high"
+    return f"{abs(gain):.1%} {'lower' if gain > 0 else 'higher'}"
+
+
 def _judge(one: Contender, other: Contender, rival: str, metric: str) -> str:
     gain = paired_gain(one.costs, other.costs)
     if list(one.costs) == list(other.costs):
         return f"{one.name} ties with {rival}: {metric} is the same."
-    change = f"{metric} is {abs(gain.mean):.1%} {'lower' if gain.mean > 0 else 'higher'}"
+    change = f"{metric} is {change_in_words(gain.mean)}"
     if gain.interval is None:
         return f"{one.name} against {rival}: {change}, but it takes more episodes to tell."
     low, high = gain.interval
+    high = min(high, 1.0)  # the interval is symmetric, but no cost falls below zero
     if low > 0:
         return f"{one.name} beats {rival}: {change} (95% interval {low:.1%} to {high:.1%})."
     if high < 0:
-        return f"{one.name} loses to {rival}: {change} (95% interval {-high:.1%} to {-low:.1%})."
+        span = f"{-high:.1%} to {-low:.1%}"
+        if gain.mean <= DOUBLED:
+            span = f"{1 - high:,.1f} to {1 - low:,.1f}"
+        return f"{one.name} loses to {rival}: {change} (95% interval {span})."
     return (
         f"{one.name} cannot be told apart from {rival}: {change}, and the 95% interval runs "
-        f"from {high:.1%} lower to {-low:.1%} higher."
+        f"from {high:.1%} lower to {change_in_words(low)}."
     )

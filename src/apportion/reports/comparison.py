@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from apportion.evaluation.intervals import Estimate, paired_gain
 from apportion.evaluation.verdict import Contender, baseline_among, verdict
 from apportion.files import PathLike
-from apportion.reports.tables import Table, percentage
+from apportion.reports.tables import Table, gain_with_margin
 
 Policy = TypeVar("Policy")
 Episode = TypeVar("Episode")
@@ -132,4 +132,4 @@ class BaseComparison(ABC, Generic[Outcome]):
 
     def _gain_cell(self, outcome: Outcome) -> str:
         is_baseline = outcome._contender is self._baseline(outcome)
-        return "baseline" if is_baseline else percentage(self._gain(outcome))
+        return "baseline" if is_baseline else gain_with_margin(self._gain(outcome))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from apportion.evaluation.intervals import Estimate
+from apportion.evaluation.verdict import DOUBLED
 
 
 class Table(NamedTuple):
@@ -26,5 +27,7 @@ def with_margin(value: Estimate) -> str:
     return number(value.mean) + margin
 
 
-def percentage(value: Estimate) -> str:
-    return f"{value.mean:+.1%}" + ("" if value.margin is None else f" ± {value.margin:.1%}")
+def gain_with_margin(gain: Estimate) -> str:
+    if gain.mean <= DOUBLED:
+        return f"{with_margin(Estimate(1 - gain.mean, gain.margin))} times worse"
+    return f"{gain.mean:+.1%}" + ("" if gain.margin is None else f" ± {gain.margin:.1%}")
