@@ -81,6 +81,19 @@ def test_each_algorithm_learns_from_random_weights(tmp_path, algorithm, iteratio
     assert trained < 0.9 * none
 
 
+@pytest.mark.parametrize(("baseline", "is_behind"), [("all:ratio=2", True), ("none", False)])
+def test_a_run_that_ends_behind_the_tuned_rule_says_so(
+    tmp_path, monkeypatch, caplog, baseline, is_behind
+):
+    monkeypatch.setattr(rd.training, "tune", lambda *_, **__: rd.load_policy(baseline))
+    recipe = rd.Recipe(warm_start="none", validation_episodes=2)
+    learned = rd.load_policy("learned")
+    start = rd.LearnedPolicy(learned._weights * (not is_behind), None, learned.curve)
+    traffic = rd.Traffic(load=0.1, jobs=1000)
+    rd.train(rd.Cluster(), traffic, out=tmp_path, iterations=1, recipe=recipe, start_from=start)
+    assert ("training ended behind tuned" in caplog.text) == is_behind
+
+
 def pool_with_rare_stragglers():
     rare = {"values": [1, 10], "weights": [0.95, 0.05]}
     workload = rd.Workload(tasks="zipf:maximum=4", base_s=1, stragglers=rare)

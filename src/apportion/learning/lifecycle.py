@@ -1,5 +1,6 @@
 """Begins or resumes a training run, and holds it to its budget."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
 from pydantic import Field
 
 from apportion.errors import InputError
+from apportion.evaluation.verdict import change_in_words
 from apportion.files import PathLike
 from apportion.learning.problem import Array, Problem
 from apportion.learning.runs import Curve, RunFolder
@@ -22,6 +24,7 @@ from apportion.workers import Workers
 _DEFAULT_MINUTES = 5.0
 _TUNING_SHARE = 0.2  # at most, of the time left
 _REPORT_S = 3.0  # for writing the report and leaving
+_NEAR_BASELINE = 0.02  # a smaller loss on the validation episodes may be their noise
 
 
 class RunConfig(Schema):
@@ -158,7 +161,15 @@ class Run(Generic[Config]):
         )
         done = self._position.iteration if self._position else 0
         with Monitor(folder.events, TUNED, first_iteration=done) as monitor:
-            return policy_of(*trainer.run(monitor))
+            best, curve = trainer.run(monitor)
+        if (gain := curve.gain(curve.best_cost)) < -_NEAR_BASELINE:
+            logging.getLogger(__name__).warning(
+                "warning: training ended behind %s: on the validation episodes the cost is %s. "
+                "Go on with --resume and more --minutes or --iterations",
+                TUNED,
+                change_in_words(gain),
+            )
+        return policy_of(best, curve)
 
     def _resumed(self, asked: Config) -> Config:
         """The stored budget holds, unless another is asked for or it has been used up."""

@@ -45,10 +45,7 @@ class Monitor:
 
     def validated(self, curve: Curve) -> None:
         point = curve.points[-1]
-        gain, best = (
-            1 - cost / curve.baseline_cost if curve.baseline_cost else 0.0
-            for cost in (point.cost, curve.best_cost)
-        )
+        gain, best = curve.gain(point.cost), curve.gain(curve.best_cost)
         self._writer.add_scalar("validation/cost", point.cost, point.iteration)
         self._writer.add_scalar("validation/gain", gain, point.iteration)
         text = f"gain over {self._baseline_name} {gain:+.1%} (best {best:+.1%})"

@@ -32,6 +32,9 @@ class Curve(Schema):
     def best_cost(self) -> float:
         return min((point.cost for point in self.points), default=float("inf"))
 
+    def gain(self, cost: float) -> float:
+        return 1 - cost / self.baseline_cost if self.baseline_cost else 0.0
+
 
 class Position(Schema):
     """How far a run has come."""
