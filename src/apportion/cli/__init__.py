@@ -1,5 +1,6 @@
 """The `apportion` command. It imports the library only once a command runs, so help is instant."""
 
+import io
 import logging
 import sys
 
@@ -28,6 +29,8 @@ class _Printable(logging.Formatter):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may have no ±
     log = logging.getLogger("apportion")
     log.setLevel(logging.INFO)
     handler = logging.StreamHandler()
