@@ -8,7 +8,7 @@ import re
 import tomllib
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -30,6 +30,23 @@ _DEEP_TOML_KEY = re.compile(r"^(?:[^.=#\n]*\.){32}", re.MULTILINE)
 
 def cache_root() -> Path:
     return Path(os.environ.get("APPORTION_CACHE") or user_cache_path("apportion"))
+
+
+def locate(sources: Iterable[PathLike], bundled: Collection[str]) -> list[str | Path]:
+    """Each source once, as a bundled workload's name or a path that exists."""
+
+    def located(source: PathLike) -> str | Path:
+        if isinstance(source, str) and source in bundled:
+            return source
+        if source == "":  # as a path, it would be the whole working folder
+            raise InputError("a source's name is empty")
+        if Path(source).exists():
+            return Path(source)
+        if isinstance(source, str) and source.lower() in bundled:
+            return source.lower()
+        raise InputError(f"{source}: no such file, nor a bundled workload ({', '.join(bundled)})")
+
+    return list(dict.fromkeys(map(located, sources)))
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_FILE_BYTES) -> bytes:

@@ -19,6 +19,20 @@ print(sorted({"jax", "polars", "plotly"} & sys.modules.keys()))
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n[]\n"
 
 
+@pytest.mark.parametrize(
+    ("group", "name"), [("dag", "tpch"), ("redundancy", "dolly"), ("placement", "bursty")]
+)
+def test_a_bundled_name_has_any_case_and_an_empty_one_is_not_the_folder(apportion, group, name):
+    assert apportion(group, "inspect", name.upper()).stdout.startswith(name)
+    assert "name is empty" in apportion(group, "inspect", "", status=2).stderr
+
+
+def test_a_terminal_of_plain_ascii_still_gets_the_result(apportion, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    told = apportion("redundancy", "compare", "--jobs", 1000, "--load", 0.3, "--policy", "none")
+    assert "Margins are 95% intervals" in told.stdout
+
+
 def test_import_keeps_what_inspect_counts(apportion, root):
     apportion("dag", "import", root / "examples/workload.json", "--out", "saved.json.gz")
     totals = json.loads(apportion("dag", "inspect", "saved.json.gz", "--json").stdout)

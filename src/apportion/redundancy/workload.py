@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator
 
 from apportion.errors import InputError
-from apportion.files import PathLike, check_version, read_json, write_json
+from apportion.files import PathLike, check_version, locate, read_json, write_json
 from apportion.redundancy.distributions import (
     AnyDistribution,
     Distribution,
@@ -68,23 +68,20 @@ BUNDLED = {"reference": {}, "dolly": {"name": "dolly", "stragglers": Dolly()}}
 
 def load_workload(*sources: PathLike) -> Workload:
     """A bundled workload (`reference`, `dolly`), a saved one, or a fit to CSV files."""
-    first, *others = sources or ["reference"]
-    if first in BUNDLED and not others:
-        return Workload.parse(BUNDLED[str(first)], first)
-    paths = list(map(Path, dict.fromkeys([first, *others])))
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file, nor a bundled workload ({', '.join(BUNDLED)})")
-    if not any(".json" in path.name.lower() for path in paths):
+    first, *others = named = locate(sources or ["reference"], BUNDLED)
+    tables = [each for each in named if isinstance(each, Path) and ".json" not in each.name.lower()]
+    if tables == named:
         from apportion.redundancy.fitting import fit
 
-        return Workload.parse(fit(paths), paths[0])
-    if len(paths) > 1:
+        return Workload.parse(fit(tables), first)
+    if others:
         raise InputError("several CSV files can be fitted together, but a workload stands alone")
-    content = read_json(paths[0])
+    if isinstance(first, str):
+        return Workload.parse(BUNDLED[first], first)
+    content = read_json(first)
     if not isinstance(content, dict) or "profiles" in content:
         raise InputError(
             f"{first}: not a workload of this group, with tasks, base_s and stragglers"
         )
-    check_version(paths[0], "workload", content.get("version", 1), FORMAT_VERSION)
-    return Workload.parse({"name": paths[0].name.partition(".")[0]} | content, first)
+    check_version(first, "workload", content.get("version", 1), FORMAT_VERSION)
+    return Workload.parse({"name": first.name.partition(".")[0]} | content, first)

@@ -13,7 +13,7 @@ from apportion.dag.readers.sources import FORMATS, Kind, Source, find_sources
 from apportion.dag.synthetic import synthetic_workload
 from apportion.dag.workload import FORMAT_VERSION, Workload
 from apportion.errors import InputError
-from apportion.files import PathLike, check_version, collector_paused, read_json
+from apportion.files import PathLike, check_version, collector_paused, locate, read_json
 
 DEFAULT_WORKLOAD = "tpch"
 BUNDLED: dict[str, Callable[[], Workload]] = {
@@ -28,17 +28,14 @@ def load_workload(*sources: PathLike, by_job_group: bool = False) -> Workload:
     `by_job_group` reads each job group of a Spark log as one job. What could not be read is in the
     result's `left_out`, and is logged as a warning.
     """
-    named = list(dict.fromkeys(sources or [DEFAULT_WORKLOAD]))
+    named = locate(sources or [DEFAULT_WORKLOAD], BUNDLED)
     findings, found, workloads = Findings(), [], []
     with collector_paused():
         for each in named:
-            if isinstance(each, str) and each in BUNDLED:
+            if isinstance(each, str):
                 workloads.append(BUNDLED[each]())
-            elif Path(each).exists():
-                found += find_sources(Path(each))
             else:
-                bundled = ", ".join(BUNDLED)
-                raise InputError(f"{each}: no such file, nor a bundled workload ({bundled})")
+                found += find_sources(each)
         unique = {source.paths[0].resolve(): source for source in found}
         workloads += _read_all(list(unique.values()), findings, by_job_group)
         if not workloads:

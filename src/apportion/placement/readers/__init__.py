@@ -3,21 +3,20 @@
 from pathlib import Path
 
 from apportion.errors import InputError
-from apportion.files import PathLike
+from apportion.files import PathLike, locate
 from apportion.placement.bursty import bursty
 from apportion.placement.workload import Workload
 
 
 def load_workload(*sources: PathLike) -> Workload:
     """`bursty`, a saved workload, a folder of Azure's 2019 tables, or CSV files of requests."""
-    if sources in ((), ("bursty",)):
+    named = locate(sources or ["bursty"], ["bursty"])
+    for each in named:
+        if len(named) > 1 and (isinstance(each, str) or each.is_dir() or _is_saved(each)):
+            raise InputError(f"{each} stands alone; only CSV files of requests can be combined")
+    if isinstance(named[0], str):
         return bursty()
-    paths = list(dict.fromkeys(map(Path, sources)))
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder, nor the bundled workload (bursty)")
-        if len(paths) > 1 and (path.is_dir() or _is_saved(path)):
-            raise InputError(f"{path} stands alone; only CSV files of requests can be combined")
+    paths = list(map(Path, named))
     if paths[0].is_dir():
         from apportion.placement.readers.azure import read_azure
 
