@@ -22,6 +22,7 @@ from apportion.errors import InputError
 
 MAX_EVENT_BYTES = 128 * 2**20
 _EVENT_NAME = re.compile(rb'"Event"\s*:\s*"([^"]{1,200})"')
+_TASK_START = b'{"Event":"SparkListenerTaskStart"'
 
 
 @dataclass(slots=True)
@@ -77,9 +78,9 @@ class Application:
         task = event.task_info
         self.slot_freed_ms.append(task.finish_time)
         if event.task_end_reason.reason == "Success" and task.finish_time >= task.launch_time:
-            numbers = event.stage_attempt_id, task.index, task.launch_time, task.finish_time
+            numbers = [event.stage_attempt_id, task.index, task.launch_time, task.finish_time]
             stage, metrics = self.stages[event.stage_id], event.task_metrics
-            stage.successes.extend(numbers)
+            stage.successes.fromlist(numbers)
             if metrics and metrics.shuffle_write_metrics:
                 stage.shuffled_bytes += metrics.shuffle_write_metrics.shuffle_bytes_written
             if metrics and metrics.shuffle_read_metrics:
@@ -198,6 +199,9 @@ def _read_part(path: Path, application: Application) -> "array[int]":
             if len(line) == MAX_EVENT_BYTES:
                 limit = f"the limit of {MAX_EVENT_BYTES >> 20} MB"
                 raise InputError(f"{path}, line {number}: an event is longer than {limit}")
+            # Nearly half of the lines, and the task's end repeats all that they say.
+            if line.startswith(_TASK_START) and line.endswith(b"}\n"):
+                continue
             name = _EVENT_NAME.search(line)
             if name and (reader := readers.get(name[1])):
                 try:

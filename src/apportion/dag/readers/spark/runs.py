@@ -1,9 +1,12 @@
 """Groups an application's Spark jobs into runs: a SQL query, a job group, or one RDD job."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
+
+import numpy as np
 
 from apportion.dag.readers.findings import Findings
 from apportion.dag.readers.spark.application import Application, Execution, LoggedJob, LoggedStage
@@ -12,6 +15,7 @@ from apportion.dag.workload import MAX_STAGES_IN_PROFILE, Query
 
 Task = tuple[int, int]
 """Its launch and its finish, in milliseconds."""
+_finish_of = itemgetter(1)
 
 
 class RunStage(NamedTuple):
@@ -137,7 +141,7 @@ def _leave_out(
 
 
 def _kept_tasks(stages: dict[int, LoggedStage], findings: Findings) -> dict[int, list[Task]]:
-    """Each task's first success, for the stages that completed."""
+    """Each task's first success, in order of launch, for the stages that completed."""
     kept = {}
     for number, stage in stages.items():
         if not stage.is_complete:
@@ -182,7 +186,7 @@ def _run(
             for each in logged[number].parents
         )
         shuffles = [places[each] for each in ran if each is not None and each in places]
-        finished_ms = max(finish for _, finish in tasks[number])
+        finished_ms = max(map(_finish_of, tasks[number]))
         evidence.append(
             Evidence(submitted_ms[number], finished_ms, shuffles, logged[number].accumulators)
         )
@@ -205,7 +209,7 @@ def _run(
         job.ended_ms or 0 for job in group.jobs
     ]
     ended_ms = max(*ends_ms, last_task_ms)
-    parallelism = _peak([task for each in tasks.values() for task in each])
+    parallelism = _peak(chain.from_iterable(tasks.values()))
     parallelism = min(parallelism, application.peak_slots or parallelism)
     return Run(group.query, started_ms, ended_ms, ended_ms - last_task_ms, parallelism, stages)
 
@@ -219,16 +223,16 @@ def _ready_ms(submitted_ms: int, launched_ms: int, freed_ms: Sequence[int]) -> i
 
 def _waves(tasks: list[Task]) -> tuple[list[int], list[int]]:
     """A slot's next task is launched a moment before the last one's end is logged."""
-    launch_ms, finish_ms = min(tasks, key=lambda task: task[1])
+    launch_ms, finish_ms = min(tasks, key=_finish_of)
     nearly_done_ms = finish_ms - min((finish_ms - launch_ms) / 4, 20)
-    waves: defaultdict[bool, list[int]] = defaultdict(list)
-    for launch, finish in tasks:
-        waves[launch <= nearly_done_ms].append(finish - launch)
-    return waves[True], waves[False]
+    first = bisect_right(tasks, nearly_done_ms, key=itemgetter(0))
+    durations_ms = [finish - launch for launch, finish in tasks]
+    return durations_ms[:first], durations_ms[first:]
 
 
-def _peak(tasks: list[Task]) -> int:
+def _peak(tasks: Iterator[Task]) -> int:
     """Counted at each task's middle, since tasks that follow each other seem to overlap."""
-    launches, finishes = (sorted(times) for times in zip(*tasks, strict=True))
-    middles = ((launch + finish) / 2 for launch, finish in tasks)
-    return max(bisect_right(launches, each) - bisect_left(finishes, each) for each in middles)
+    launches, finishes = np.fromiter(chain.from_iterable(tasks), np.int64).reshape(-1, 2).T
+    middles = (launches + finishes) / 2
+    launched = np.sort(launches).searchsorted(middles, "right")
+    return int((launched - np.sort(finishes).searchsorted(middles)).max())
