@@ -157,6 +157,14 @@ def test_one_unreadable_file_is_named_and_does_not_sink_the_rest(tmp_path, caplo
     assert "photo.png" in caplog.text
 
 
+@pytest.mark.parametrize(("above", "line"), [(b"```json\n", 2), (b"// Monday\r\n\r\n", 3)])
+def test_text_above_json_is_named_as_the_cause(tmp_path, above, line):
+    join_query(Log()).save(path := tmp_path / "log")
+    path.write_bytes(above + path.read_bytes())
+    with pytest.raises(InputError, match=f"JSON starts only on line {line}"):
+        dag.load_workload(path)
+
+
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b'{"a": 1}', b"\0\1\2"])
 def test_a_file_that_is_no_trace_gets_the_list_of_formats(tmp_path, content):
     (tmp_path / "file").write_bytes(content)

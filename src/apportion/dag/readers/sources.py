@@ -16,6 +16,7 @@ FORMATS = (
 )
 _HEAD_BYTES = 1 << 16
 _EVENT = re.compile(rb'\s*\{[^\n]*?"Event"\s*:\s*"[\w.$]*(?:Listener|Event)')
+_JSON_LINE = re.compile(rb'^[ \t]*\{\s*"', re.MULTILINE)
 _ROLLED = re.compile(r"events_(\d+)_.*")
 _DATABRICKS = re.compile(rb'"Rollover Number":\s*(\d+),\s*"SparkContext Id":\s*(-?\d+)')
 _DECIMA = re.compile(r"(?:adj_mat|task_duration|stage_id_to_node_idx_map)_(\w+)\.npy")
@@ -97,5 +98,8 @@ def _identify(path: Path) -> tuple[Source, bytes]:
         return Source(Kind.ALIBABA, [path]), head
     if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
         fault = "not UTF-8 text; save it as UTF-8"
+    elif not fault and (start := _JSON_LINE.search(text, 0, 1000)):
+        line = text.count(b"\n", 0, start.start()) + 1
+        fault = f"JSON starts only on line {line}; remove the text around it"
     fault = fault or f"{'not a trace' if head else 'it is empty'}. {FORMATS}"
     return Source(Kind.UNREADABLE, [path], fault), head
