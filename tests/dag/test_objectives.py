@@ -1,5 +1,7 @@
 """Objectives, and what policies are told of durations."""
 
+import json
+
 import numpy as np
 import pytest
 from builders import Deciding, arrivals, cluster, stage, workload
@@ -79,6 +81,18 @@ def test_an_unknown_duration_is_told_once_a_task_of_its_own_stage_has_finished()
         [1, 3],
         [1, 5],
     )
+
+
+@pytest.mark.usefixtures("quick_tuning")
+@pytest.mark.parametrize(("giant_ms", "episodes", "noise"), [(2000, 32, 0.1), (10**7, 320, 0.05)])
+def test_a_heavy_tail_changes_only_the_settings_not_given(tmp_path, giant_ms, episodes, noise):
+    profiles = {str(number): [stage(1, 1000)] for number in range(50)}
+    system = cluster(profiles | {"giant": [stage(1, giant_ms)]}, 2)
+    recipe = dag.Recipe(warm_start="none", evolution={"pairs": 1, "learning_rate": 0.5})
+    dag.train(system, dag.Traffic(jobs=3, load=0.5), out=tmp_path, recipe=recipe, iterations=1)
+    used = dag.Recipe(**json.loads((tmp_path / "config.json").read_text())["recipe"])
+    assert (used.validation_episodes, used.evolution.noise) == (episodes, noise)
+    assert (used.evolution.pairs, used.evolution.learning_rate) == (1, 0.5)
 
 
 @pytest.mark.usefixtures("quick_tuning")

@@ -22,6 +22,29 @@ from apportion.learning.problem import Rollout
 _SHORT_STREAM_JOBS = 60
 _MAX_STREAM_JOBS = 400
 _MAX_TAPED_STEPS = 24_000
+_MEETINGS_TO_VALIDATE = 320
+
+
+def recipe_defaults(cluster: Cluster, traffic: Traffic, objective: Objective) -> dict[str, Any]:
+    """Under a heavy tail, the best of a few episodes is only the luckiest with their giants."""
+    if not _is_heavy_tailed(cluster, objective):
+        return {}
+    jobs = _MEETINGS_TO_VALIDATE * min(_jobs_for_two_giants(cluster), _MAX_STREAM_JOBS)
+    return {
+        "validation_episodes": min(max(jobs // traffic.jobs, 32), _MEETINGS_TO_VALIDATE),
+        "imitation": {"validate_every": 12},
+        "evolution": {"learning_rate": 0.02, "noise": 0.05, "validate_every": 160},
+    }
+
+
+def _is_heavy_tailed(cluster: Cluster, objective: Objective) -> bool:
+    return objective == "jct" and _jobs_for_two_giants(cluster) > _SHORT_STREAM_JOBS
+
+
+def _jobs_for_two_giants(cluster: Cluster) -> int:
+    """How many jobs must arrive for two of those that carry the work to meet."""
+    work_s = cluster._catalogue.profiles["work_s"]
+    return round(float(2 * (work_s**2).mean() / (work_s.mean() ** 2 or 1)))
 
 
 class Recording(NamedTuple):
@@ -48,13 +71,7 @@ class DagProblem:
 
     @property
     def is_heavy_tailed(self) -> bool:
-        return self.objective == "jct" and self._jobs_for_two_giants > _SHORT_STREAM_JOBS
-
-    @cached_property
-    def _jobs_for_two_giants(self) -> int:
-        """How many jobs must arrive for two of those that carry the work to meet."""
-        work_s = self.cluster._catalogue.profiles["work_s"]
-        return round(float(2 * (work_s**2).mean() / (work_s.mean() ** 2 or 1)))
+        return _is_heavy_tailed(self.cluster, self.objective)
 
     @cached_property
     def episode_s(self) -> float:
@@ -65,7 +82,7 @@ class DagProblem:
         return layout.initial_weights(seed)
 
     def cost(self, weights: Array, seed: int, *, short: bool) -> float:
-        jobs = self._jobs_for_two_giants if self.is_heavy_tailed else _SHORT_STREAM_JOBS
+        jobs = _jobs_for_two_giants(self.cluster) if self.is_heavy_tailed else _SHORT_STREAM_JOBS
         traffic = self._capped(min(jobs, _MAX_STREAM_JOBS)) if short else self.traffic
         state = self._start(traffic, seed)
         network = new_network(weights, state.catalogue, state.board)

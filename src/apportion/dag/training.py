@@ -16,7 +16,7 @@ from apportion.dag.network.layout import without_unused
 from apportion.dag.network.policy import LearnedPolicy, Scenario
 from apportion.dag.objectives import Objective, cost_of, require_objective
 from apportion.dag.policy import Policy
-from apportion.dag.problem import DagProblem
+from apportion.dag.problem import DagProblem, recipe_defaults
 from apportion.dag.simulator import simulate
 from apportion.dag.tuned import tune
 from apportion.errors import InputError
@@ -85,7 +85,8 @@ def train(
     started = time.monotonic() if started is None else started
     traffic, final_runs, _ = plan_episodes(cluster, arrivals, episodes, seed, 3)
     require_objective(objective)
-    start, recipe = starting_policy(start_from, LearnedPolicy, load_policy, recipe or Recipe())
+    recipe = Recipe.over(recipe_defaults(cluster, traffic, objective), recipe)
+    start, recipe = starting_policy(start_from, LearnedPolicy, load_policy, recipe)
     if "dqn" in recipe.algorithm:
         raise InputError("dqn needs a fixed set of actions, which DAG scheduling does not have")
     teacher = None if recipe.warm_start in (TUNED, "none") else load_policy(recipe.warm_start)
