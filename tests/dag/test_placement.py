@@ -106,14 +106,47 @@ def test_of_two_jobs_that_will_want_a_whole_class_the_sooner_counts():
     assert decisions.filter(time_s=2, job=2)["reserve"].to_list() == [5]
 
 
-@pytest.mark.parametrize(("lane", "first_reserves"), [(0, [0, 0]), (14, [0, 3]), (15, [3, 3])])
-def test_the_network_has_a_weight_for_each_kind_of_reserve(lane, first_reserves):
+def test_what_the_jobs_ahead_will_want_adds_up():
+    profiles = {
+        "two more": [stage(1, 1000) | LARGE, stage(3, 1000, 0) | LARGE],
+        "three more": [stage(1, 2000) | LARGE, stage(4, 2000, 0) | LARGE],
+        "filler": [stage(10, 20_000) | LARGE],
+    }
+    case = profiles, [(0, "two more"), (0, "three more"), (0.5, "filler")]
+    rule, system = "shortest-first:min_limit=9,foresight=1", {"executors": ["1x1gb", "8x4gb"]}
+    decisions = run(*case, rule, {"slots": True}, **system).decisions()
+    assert decisions.filter(time_s=0.5, job=2)["reserve"].to_list() == [5]
+
+
+def bundled_with(lane):
     bundled = dag.load_policy("learned")
     weights = bundled._weights.copy()
     weights[CLASS_HEAD[0].bias, lane] = 100
-    policy = dag.LearnedPolicy(weights, None, bundled.curve)
-    decisions = behind_a_job_that_widens(stage(4, 100_000), policy).decisions()
+    return dag.LearnedPolicy(weights, None, bundled.curve)
+
+
+@pytest.mark.parametrize(("lane", "first_reserves"), [(0, [0, 0]), (14, [0, 3]), (15, [3, 3])])
+def test_the_network_has_a_weight_for_each_kind_of_reserve(lane, first_reserves):
+    decisions = behind_a_job_that_widens(stage(4, 100_000), bundled_with(lane)).decisions()
     assert decisions["reserve"][:2].to_list() == first_reserves
+
+
+@pytest.mark.parametrize(
+    ("lane", "later", "jct_s"),
+    [
+        (0, [stage(40, 10_000) | LARGE, stage(80, 10_000) | LARGE], [20, 220, 620]),
+        (13, [stage(40, 10_000) | LARGE, stage(80, 10_000) | LARGE], [40, 200, 600]),
+        # Jobs that fit the small executors gain nothing by it.
+        (13, [stage(40, 10_000) | SMALL, stage(80, 10_000) | SMALL], [20, 120, 320]),
+        # The first job still takes the large executor that the later one cannot use.
+        (13, [stage(1, 900_000) | LARGE], [30, 900]),
+    ],
+)
+def test_the_network_can_leave_large_executors_to_jobs_that_fit_no_others(lane, later, jct_s):
+    stages = [stage(8, 10_000) | SMALL, *later]
+    profiles = {str(number): [each] for number, each in enumerate(stages)}
+    case, system = (profiles, [(0, name) for name in profiles]), {"executors": ["2x1gb", "2x4gb"]}
+    assert run(*case, bundled_with(lane), {"slots": True}, **system).jct_s.tolist() == jct_s
 
 
 def test_starting_the_longest_chain_first_hides_it_behind_wide_stages():

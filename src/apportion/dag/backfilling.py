@@ -4,6 +4,8 @@ A job in a narrow stage leaves most of the cluster free. Tasks are never preempt
 job fills it with long ones, the first must wait for them when it widens.
 """
 
+import numpy as np
+
 from apportion.dag.board import NONE, Board, is_runnable
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.fitting import possible_reserve
@@ -17,19 +19,19 @@ MOST_FORESIGHT = 2.0
 def reserve_for_jobs_ahead(
     catalogue: Catalogue, board: Board, plan: Array, count: int, foresight: float
 ) -> None:
-    """Adds to each reserve `foresight` times the most that one job ahead will want.
+    """Adds to each reserve `foresight` times what the jobs ahead will want.
 
-    Where several want all that can be reserved, the one that wants it soonest counts.
+    A task that ends before the first of them wants it is not held back.
     """
-    job, wanted, wanted_in_s = NONE, 0, 0.0
+    job, wanted, wanted_in_s = NONE, 0, np.inf
     for rank in range(count if foresight > 0 else 0):
         decision = plan[rank]
         stage = board.stages[decision.stage]
         if stage.job != job and job != NONE:
             widening, in_s = _widening(catalogue, board, board.jobs[job])
             more = possible_reserve(catalogue, foresight * widening)
-            if more > wanted or (more == wanted and in_s < wanted_in_s):
-                wanted, wanted_in_s = more, in_s
+            if more > 0:
+                wanted, wanted_in_s = wanted + more, min(wanted_in_s, in_s)
         job = stage.job
         if stage.task_s > wanted_in_s:
             decision.reserve = possible_reserve(catalogue, decision.reserve + wanted)

@@ -33,6 +33,14 @@ def add_siblings(board: Board, plan: Array, count: int, stage_keys: Array) -> in
 
 
 @kernel
+def smallest_class(catalogue: Catalogue, stage: Record) -> int:
+    size = 0
+    while not has(catalogue.stages[stage.kind].classes, size):
+        size += 1
+    return size
+
+
+@kernel
 def smallest_classes(catalogue: Catalogue, stage: Record, headroom: float) -> int:
     """The smallest class that the stage fits, and up to `headroom` larger ones."""
     chosen = taken = 0

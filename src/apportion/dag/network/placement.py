@@ -19,9 +19,11 @@ from apportion.dag.fitting import (
     keep_possible,
     nearest_host,
     possible_reserve,
+    smallest_class,
 )
 from apportion.dag.network import layout
 from apportion.dag.network.scratch import Network
+from apportion.dag.network.yielding import MOST_COURTESY, yield_large_classes
 from apportion.kernels.compiler import Array, Record, kernel
 from apportion.kernels.dense import Layer, dense
 from apportion.kernels.lanes import Lanes, load, log2, padded, total
@@ -29,15 +31,17 @@ from apportion.kernels.lanes import Lanes, load, log2, padded, total
 _ALLOWED_AT_FIRST = 1.0
 _EMBEDDING_SCALE = 0.25
 _RESERVE_SHARE = 0.05  # of the largest class, for each unit of score
-_FORESIGHT_SCALE = 5.0
-_FORESIGHT_LANE, _RESERVE_LANE = 14, 15  # of the class head's biases; they weigh no feature
+_LANE_SCALE = 5.0
+# Of the class head's biases; they weigh no feature.
+_COURTESY_LANE, _FORESIGHT_LANE, _RESERVE_LANE = 13, 14, 15
 _TINY_S = 1e-9
 
 
 @kernel
 def place(
     catalogue: Catalogue, board: Board, network: Network, jobs: int, plan: Array, count: int
-) -> None:
+) -> int:
+    """Gives the plan's new length."""
     _measure_demand(catalogue, board, network, jobs)
     biases = load(network.weights, layout.CLASS_HEAD[0].bias)
     rank, job, reserve = -1, -1, 0.0
@@ -61,8 +65,11 @@ def place(
             weights = _weights(network, layout.HOST_HEAD, row, index)
             decision.hosts = _choose_hosts(catalogue, board, decision, weights)
             keep_possible(catalogue, decision)
-    foresight = min(_FORESIGHT_SCALE * biases[_FORESIGHT_LANE], MOST_FORESIGHT)
+    foresight = min(_LANE_SCALE * biases[_FORESIGHT_LANE], MOST_FORESIGHT)
     reserve_for_jobs_ahead(catalogue, board, plan, count, foresight)
+    # Either sign counts: the gain is small, and a weight that drifted below 0 would never find it.
+    courtesy = min(_LANE_SCALE * abs(biases[_COURTESY_LANE]), MOST_COURTESY)
+    return yield_large_classes(catalogue, board, plan, count, courtesy, network.jobs_behind)
 
 
 @kernel
@@ -78,10 +85,8 @@ def _measure_demand(catalogue: Catalogue, board: Board, network: Network, jobs: 
     for size in range(len(catalogue.classes)):
         network.demand_s[size] = 0
     for row in range(network.jobs[jobs - 1].end_row if jobs else 0):
-        stage, size = board.stages[network.candidates[row].stage], 0
-        while not has(catalogue.stages[stage.kind].classes, size):
-            size += 1
-        network.demand_s[size] += stage_work_s(stage)
+        stage = board.stages[network.candidates[row].stage]
+        network.demand_s[smallest_class(catalogue, stage)] += stage_work_s(stage)
 
 
 @kernel

@@ -70,8 +70,7 @@ def plan_by_network(catalogue: Catalogue, board: Board, network: Network, plan: 
     if not catalogue.is_placed:
         return jobs
     count = add_siblings(board, plan, jobs, network.stage_keys)
-    place(catalogue, board, network, jobs, plan, count)
-    return count
+    return place(catalogue, board, network, jobs, plan, count)
 
 
 @entry

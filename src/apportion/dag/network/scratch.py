@@ -62,7 +62,8 @@ class Network(NamedTuple):
     order: Array
     limit_features: Array
     demand_s: Array
-    """By executor class."""
+    jobs_behind: Array
+    """Both by executor class."""
     taught_scores: Array
     """By stage on the board, when following a teacher."""
     taught_limits: Array
@@ -101,6 +102,7 @@ def new_network(
         order=np.empty(jobs, np.int64),
         limit_features=_table(LIMIT_FEATURES),
         demand_s=np.empty(len(catalogue.classes)),
+        jobs_behind=np.empty(len(catalogue.classes), np.int64),
         taught_scores=np.empty(stages),
         taught_limits=np.empty(jobs, np.int64),
         tape=Tape(
