@@ -149,6 +149,12 @@ def test_the_network_can_leave_large_executors_to_jobs_that_fit_no_others(lane, 
     assert run(*case, bundled_with(lane), {"slots": True}, **system).jct_s.tolist() == jct_s
 
 
+def test_a_stage_with_nothing_to_yield_is_listed_once():
+    case = {"a": [stage(1, 1000)]}, [(0, "a")]
+    episode = run(*case, bundled_with(13), {"slots": True}, executors=2, hosts=2, bandwidth_mb_s=1)
+    assert len(episode.decisions()) == 1
+
+
 def test_starting_the_longest_chain_first_hides_it_behind_wide_stages():
     case = {"a": [stage(4, 10_000), stage(1, 5000), stage(1, 25_000, 1)]}, [(0, "a")]
     assert run(*case, "shortest-first", {"slots": True}, executors=2).jct_s == [50]

@@ -3,7 +3,7 @@
 Otherwise it ends early, and the small executors then idle while those jobs queue for the large.
 """
 
-from apportion.dag.board import NONE, Board, has
+from apportion.dag.board import ANY, NONE, Board, has
 from apportion.dag.catalogue import Catalogue
 from apportion.dag.fitting import keep_possible, smallest_class
 from apportion.kernels.compiler import Array, Record, kernel
@@ -50,7 +50,7 @@ def _classes_to_keep(catalogue: Catalogue, stage: Record, courtesy: float, behin
     kind, jobs = catalogue.stages[stage.kind], 1.0
     for size in range(len(catalogue.classes)):
         jobs += behind[size]
-    kept, yielded, gaining = kind.classes, 0, 0.0
+    kept, yielded, gaining = ANY, 0, 0.0
     for size in range(len(catalogue.classes) - 1, smallest_class(catalogue, stage), -1):
         yielded += catalogue.classes[size].count * has(kind.classes, size)
         gaining += behind[size]
